@@ -1,0 +1,36 @@
+"""A policy server for robots and simulators."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from actline.client.asynchronous import AsyncClient
+    from actline.client.blocking import Client
+    from actline.client.errors import DeadlineExceeded, Unreachable
+    from actline.client.local import LocalPolicy
+    from actline.errors import ActlineError
+
+__all__ = [
+    "ActlineError",
+    "AsyncClient",
+    "Client",
+    "DeadlineExceeded",
+    "LocalPolicy",
+    "Unreachable",
+]
+
+# Loaded on first use: the server needs no client, and a client needs no onnxruntime.
+_MODULES = {
+    "ActlineError": "actline.errors",
+    "AsyncClient": "actline.client.asynchronous",
+    "Client": "actline.client.blocking",
+    "DeadlineExceeded": "actline.client.errors",
+    "LocalPolicy": "actline.client.local",
+    "Unreachable": "actline.client.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'actline' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

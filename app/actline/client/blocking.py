@@ -1,0 +1,79 @@
+"""The client for an ordinary control loop."""
+
+import socket
+from contextlib import suppress
+from time import monotonic
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from actline.client.admin import Admin
+from actline.client.episode import Actions, Observation
+from actline.client.remote import READ_BYTES, Remote, Reply
+
+
+class Client(Remote[socket.socket], Admin):
+    """A policy on an actline server: `Client(url).act(obs)`."""
+
+    def act(
+        self, obs: Observation, mask: ArrayLike | None = None, *, deadline_ms: float | None = None
+    ) -> Actions:
+        """The action for one observation, or a row of actions for each row of observations.
+
+        Raises DeadlineExceeded, Unreachable, or the server's refusal as an ActlineError. A failed
+        call leaves recurrent state as it was.
+        """
+        request, deadline = self._request(obs, mask, deadline_ms)
+        try:
+            reply = self._deliver(request, deadline)
+        except OSError as error:
+            raise self._failure(error) from error
+        return self._actions(reply, deadline)
+
+    def close(self) -> None:
+        self._close_idle()
+        super().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _deliver(self, request: bytes, deadline: float) -> Reply:
+        if kept := self._take_idle():
+            try:
+                return self._exchange(kept, request, deadline)
+            except TimeoutError:
+                raise
+            except OSError:
+                pass  # The server closed it meanwhile. Acting changes nothing there, so ask again.
+        return self._exchange(self._connect(deadline), request, deadline)
+
+    def _connect(self, deadline: float) -> socket.socket:
+        address = self._address
+        connection = socket.create_connection((address.host, address.port), _left(deadline))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if address.tls:
+            return address.tls.wrap_socket(connection, server_hostname=address.host)
+        return connection
+
+    def _exchange(self, connection: socket.socket, request: bytes, deadline: float) -> Reply:
+        reply = Reply()
+        try:
+            connection.settimeout(_left(deadline))
+            with suppress(ConnectionError):  # A server that refuses early has still said why.
+                connection.sendall(request)
+            while not reply.complete:
+                connection.settimeout(_left(deadline))
+                reply.feed(connection.recv(READ_BYTES))
+        finally:
+            self._give_back(connection, reply)
+        return reply
+
+
+def _left(deadline: float) -> float:
+    seconds = deadline - monotonic()
+    if seconds <= 0:
+        raise TimeoutError
+    return seconds

@@ -1,0 +1,144 @@
+"""One `act` call as bytes out and bytes in. The blocking and asyncio clients add the I/O.
+
+Requests are msgpack, where an array carries its own shape and type. The server therefore checks
+each one against the version that answers it, and the client holds no interface to go out of date.
+"""
+
+import os
+import ssl
+from time import monotonic
+from typing import Any, Generic, Protocol, TypeVar
+
+import httptools
+from numpy.typing import ArrayLike
+
+from actline.client.address import Address
+from actline.client.episode import Actions, Episode, Observation, as_actions, as_arrays
+from actline.client.errors import DeadlineExceeded, Unreachable, foreign_reply, refusal
+from actline.errors import ActlineError
+from actline.wire.msgpack import pack, unpack
+
+READ_BYTES = 65536
+
+
+class Reply:
+    """One HTTP reply, parsed as it arrives."""
+
+    def __init__(self) -> None:
+        self.complete = False
+        self.status = 0
+        self.keep_alive = False
+        self.chunks: list[bytes] = []
+        self._parser = httptools.HttpResponseParser(self)
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionResetError("the connection closed before the reply was complete")
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            raise ConnectionError(f"the reply is not HTTP: {error}") from error
+        if self.complete:
+            del self._parser  # It refers back to us; spare the control loop a garbage collection.
+
+    def on_body(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+        self.keep_alive = self._parser.should_keep_alive()
+        self.complete = self.status >= 200
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=Closable)
+
+
+class Remote(Episode, Generic[Connection]):
+    """A call owns its connection and gives it back only after reading a whole reply, so no reply
+    can answer another call: not after a missed deadline, nor across threads, tasks or a fork.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        token: str | None = None,
+        policy: str = "default",
+        *,
+        robot: str | None = None,
+        version: int | None = None,
+        deadline_ms: float = 10_000,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        """Nothing is sent until the first call.
+
+        `token` defaults to ACTLINE_ADMIN_TOKEN, then ACTLINE_ROBOT_TOKEN. `robot` is an id that
+        keeps this robot on one side of a canary; `version` pins a version. `deadline_ms` bounds
+        each `act`. `tls` replaces the system's trusted certificates for an https URL.
+        """
+        self.deadline_ms = deadline_ms
+        self._address = address = Address(url, token, policy, tls)
+        options = {"robot": robot, "version": version}
+        self._options = {name: value for name, value in options.items() if value is not None}
+        headers = {**address.headers, "Content-Type": "application/msgpack"}
+        lines = [f"POST {address.path}/act HTTP/1.1", *map(": ".join, headers.items())]
+        self._head = "\r\n".join(lines).encode()
+        self._idle: list[Connection] = []
+        self._pid = os.getpid()
+
+    def _request(
+        self, obs: Observation, mask: ArrayLike | None, deadline_ms: float | None
+    ) -> tuple[bytes, float]:
+        """The bytes to send, and the `monotonic` time at which their answer turns stale."""
+        if deadline_ms is None:
+            deadline_ms = self.deadline_ms
+        deadline = monotonic() + deadline_ms / 1000
+        fields: dict[str, Any] = {"obs": as_arrays(obs), "deadline_ms": float(deadline_ms)}
+        fields.update(self._options)
+        if mask is not None:
+            fields["mask"] = as_arrays(mask)
+        if self._state is not None:
+            fields["state"] = self._state
+        body = pack(fields)
+        return b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body), deadline
+
+    def _actions(self, reply: Reply, deadline: float) -> Actions:
+        body = b"".join(reply.chunks)
+        if reply.status != 200:
+            raise refusal(self._address.url, reply.status, body)
+        try:
+            fields = unpack(body)
+            actions, version = as_actions(fields["actions"]), fields["version"]
+        except (ActlineError, ValueError, KeyError, TypeError):
+            raise foreign_reply(self._address.url, reply.status, body) from None
+        if monotonic() > deadline:
+            raise self._failure(TimeoutError())
+        self.version, self._state = version, fields.get("state")
+        return actions
+
+    def _failure(self, error: OSError) -> ActlineError:
+        if isinstance(error, TimeoutError):
+            return DeadlineExceeded(f"no action from {self._address.url} before the deadline")
+        return Unreachable(f"cannot reach {self._address.url}: {error}")
+
+    def _take_idle(self) -> Connection | None:
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._close_idle()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _give_back(self, connection: Connection, reply: Reply) -> None:
+        if reply.complete and reply.keep_alive:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def _close_idle(self) -> None:
+        while connection := self._take_idle():
+            connection.close()
