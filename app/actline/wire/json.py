@@ -1,0 +1,49 @@
+"""JSON, the default encoding."""
+
+import codecs
+from typing import Any
+
+import msgspec
+import orjson
+
+from actline.errors import ActlineError
+from actline.wire.messages import ActRequest, Answer
+
+CONTENT_TYPE = "application/json"
+
+_Number = int | float
+
+
+class _Request(ActRequest, gc=False):
+    # Typed as deep as a batch of vectors goes, so that a stray `true` is not taken for 1.
+    obs: _Number | list[_Number | list[_Number | list[Any]]] | dict[str, Any]
+
+
+_decode = msgspec.json.Decoder(_Request).decode
+
+
+def decode(body: bytes) -> ActRequest:
+    try:
+        return _decode(body.removeprefix(codecs.BOM_UTF8))
+    except msgspec.ValidationError as error:
+        code = "obs_value" if "`$.obs" in str(error) else "bad_request"
+        raise ActlineError(str(error)[:300], code) from None
+    except (ValueError, RecursionError) as error:
+        raise ActlineError(
+            f'{error}. Expected UTF-8 JSON such as {{"obs": [0.1, 0.2]}}, with no NaN or Infinity',
+            "bad_request",
+        ) from None
+
+
+def encode(answer: Answer) -> bytes:
+    return dumps(answer.as_dict())
+
+
+def dumps(value: Any) -> bytes:
+    """Each float32 is written with the fewest digits that read back as the same bits."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def count_values(body: bytes) -> int:
+    """Roughly how many Python objects decoding would make, found without making any."""
+    return body.count(b",") + body.count(b"[") + body.count(b"{")
