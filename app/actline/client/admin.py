@@ -51,7 +51,7 @@ class Admin:
         """Roll back or forward to a stored version."""
         return self._json("POST", f"/weights/{version}/activate", params={"force": force})
 
-    def request(self, method: str, path: str, **options: Any) -> "httpx.Response":
+    def request(self, /, method: str, path: str, **options: Any) -> "httpx.Response":
         """Call any route of this policy with httpx's `options`. A failure is an ActlineError."""
         import httpx
 

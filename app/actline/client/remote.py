@@ -69,15 +69,15 @@ class Remote(Episode, Generic[Connection]):
         policy: str = "default",
         *,
         robot: str | None = None,
-        version: int | None = None,
+        version: int | str | None = None,
         deadline_ms: float = 10_000,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         """Nothing is sent until the first call.
 
         `token` defaults to ACTLINE_ADMIN_TOKEN, then ACTLINE_ROBOT_TOKEN. `robot` is an id that
-        keeps this robot on one side of a canary; `version` pins a version. `deadline_ms` bounds
-        each `act`. `tls` replaces the system's trusted certificates for an https URL.
+        keeps this robot on one side of a canary; `version` pins a number or a label. `deadline_ms`
+        bounds each `act`. `tls` replaces the system's trusted certificates for an https URL.
         """
         self.deadline_ms = deadline_ms
         self._address = address = Address(url, token, policy, tls)
