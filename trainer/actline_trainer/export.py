@@ -1,0 +1,153 @@
+"""From a torch actor to the files that are served: ONNX, and layer specs where they suffice."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import onnx
+import orjson
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from actline.policy.compile import compile_policy
+from actline.policy.interface import SPEC_KEY, Array
+from actline.policy.upload import Upload
+from actline_trainer.networks import Actor, Normaliser
+from actline_trainer.spaces import Actions, ContinuousActions, Observations
+
+OPSET = 17
+Json = dict[str, Any]
+
+
+def as_json(fields: Json) -> bytes:
+    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY, default=np.ndarray.tolist)
+
+
+def values(tensor: Tensor) -> Array:
+    return tensor.detach().numpy()
+
+
+class Export:
+    """A snapshot of an actor. Both its forms carry a probe, computed by torch from `sample`."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        observations: Observations,
+        actions: Actions,
+        sample: Array,
+        provenance: Json,
+    ) -> None:
+        self.actor, self.observations = copy.deepcopy(actor).cpu(), observations
+        tensors = self.actor.head.tensors
+        self.layers = [
+            (values(weight)[0], values(bias)[0, 0])
+            for weight, bias in zip(tensors[::2], tensors[1::2], strict=True)
+        ]
+        self.output: Json
+        if isinstance(actions, ContinuousActions):
+            self.output = {"output": "tanh", "action_low": actions.low, "action_high": actions.high}
+        else:
+            self.output = {"output": "argmax", "action_start": actions.start}
+        self.provenance = provenance | {"probe": self._probe(actions, sample)}
+
+    def onnx(self) -> bytes:
+        """The self-contained file, checked as the server would check it."""
+        upload = Upload(self._graph(), "onnx", as_json(self.output | self.provenance))
+        model = onnx.load_from_string(compile_policy(upload).onnx)
+        model.metadata_props.add(key=SPEC_KEY, value=as_json(self.provenance).decode())
+        return bytes(model.SerializeToString())
+
+    def layer_specs(self) -> bytes | None:
+        """None where layer specs cannot express the actor: they take one vector."""
+        if self.observations.inputs != {"obs": self.observations.shape} or self.observations.pixels:
+            return None
+        fields: Json = {"layout": "in_out", "activation": "relu", **self.output}
+        if isinstance(scaler := self.actor.scaler, Normaliser):
+            fields |= {"obs_mean": values(scaler.mean), "obs_std": values(scaler.std)}
+            fields |= {"obs_clip": scaler.CLIP}
+        layers = [
+            {"in_dim": len(weights), "out_dim": len(biases), "weights": weights, "biases": biases}
+            for weights, biases in self.layers
+        ]
+        return as_json(fields | self.provenance | {"layers": layers})
+
+    def _probe(self, actions: Actions, sample: Array) -> Json:
+        outputs = self.actor.outputs(sample)
+        if isinstance(actions, ContinuousActions):
+            rows, chosen = np.arange(len(sample)), np.tanh(outputs)
+        else:
+            # Rounding may tip a near tie, so probe where the best action leads by most.
+            best_two = np.sort(outputs)[:, -2:]
+            rows, chosen = np.argsort(best_two[:, 0] - best_two[:, -1]), outputs.argmax(1)[:, None]
+        rows = rows[: 2 if self.observations.pixels else 8]
+        obs = self.observations.decode(sample[rows])
+        return {
+            "obs": obs if self.observations.named else obs["obs"],
+            "actions": actions.to_env(chosen[rows]),
+        }
+
+    def _graph(self) -> bytes:
+        """From raw observations to the actor's outputs. Compiling adds the tanh or the argmax."""
+        observations, graph = self.observations, Graph()
+        if observations.pixels:
+            x = graph.add("Cast", "obs", to=TensorProto.FLOAT)
+            if observations.channels_last:
+                x = graph.add("Transpose", x, perm=[0, 3, 1, 2])
+            x = graph.add("Div", x, 255)
+        else:
+            x = graph.add("Concat", *(graph.add("Flatten", x) for x in observations.inputs), axis=1)
+        if isinstance(scaler := self.actor.scaler, Normaliser):
+            x = graph.add("Div", graph.add("Sub", x, values(scaler.mean)), values(scaler.std))
+            x = graph.add("Clip", x, -scaler.CLIP, scaler.CLIP)
+        for module in self.actor.encoder:
+            x = graph.add_module(x, module)
+        for index, (weights, biases) in enumerate(self.layers):
+            x = graph.add("Gemm", graph.add("Relu", x) if index else x, weights, biases)
+        return graph.finish(observations, len(self.layers[-1][1]))
+
+
+class Graph:
+    """Writes ONNX in milliseconds, where torch.onnx would stall each evaluation for seconds."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, op: str, *inputs: str | Array | float, **attributes: Any) -> str:
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        output = f"actor/{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [output], **attributes))
+        return output
+
+    def add_module(self, x: str, module: nn.Module) -> str:
+        weights = map(values, module.parameters())
+        match module:
+            case nn.Conv2d():
+                pads = [*module.padding] * 2
+                return self.add("Conv", x, *weights, strides=module.stride, pads=pads)
+            case nn.MaxPool2d():
+                window = [module.kernel_size] * 2
+                return self.add("MaxPool", x, kernel_shape=window, strides=window)
+            case nn.Linear():
+                return self.add("Gemm", x, *weights, transB=1)
+            case nn.LayerNorm():
+                return self.add("LayerNormalization", x, *weights, epsilon=module.eps)
+        return self.add({nn.ReLU: "Relu", nn.Tanh: "Tanh", nn.Flatten: "Flatten"}[type(module)], x)
+
+    def finish(self, observations: Observations, outputs: int) -> bytes:
+        self.nodes[-1].output[0] = "actions"
+        dtype = TensorProto.UINT8 if observations.pixels else TensorProto.FLOAT
+        inputs = [
+            helper.make_tensor_value_info(name, dtype, ["rows", *shape])
+            for name, shape in observations.inputs.items()
+        ]
+        output = helper.make_tensor_value_info("actions", TensorProto.FLOAT, ["rows", outputs])
+        graph = helper.make_graph(self.nodes, "policy", inputs, [output], self.constants)
+        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        return bytes(model.SerializeToString())
+
+    def _constant(self, value: Array | float) -> str:
+        name = f"actor/constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.array(value, np.float32), name))
+        return name

@@ -1,0 +1,122 @@
+"""The one training loop: collect, learn, and now and then evaluate, publish and save."""
+
+import logging
+import math
+import threading
+
+import numpy as np
+
+from actline.policy.runtime import Policy
+from actline_trainer.checkpoint import load_checkpoint, save_checkpoint
+from actline_trainer.directory import RunDirectory, Summary
+from actline_trainer.evaluation import Evaluator
+from actline_trainer.export import Export
+from actline_trainer.learner import Learner
+from actline_trainer.logs import Logs
+from actline_trainer.publisher import Publisher
+from actline_trainer.simulators import Simulators
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    """Of `source` it needs only `start`, `collect`, `state` and `restore`."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        source: Simulators,
+        evaluator: Evaluator,
+        directory: RunDirectory,
+        summary: Summary,
+        publisher: Publisher | None,
+    ) -> None:
+        self.learner, self.source, self.evaluator = learner, source, evaluator
+        self.directory, self.summary, self.publisher = directory, summary, publisher
+        self.config = learner.config
+        self.bar = -math.inf
+        """The return that weights must reach to be pushed: that of the policy being served."""
+
+    def prepare(self, resume: bool) -> None:
+        """Nothing is written until all that could be refused has been checked."""
+        if resume:
+            state = load_checkpoint(self.directory.checkpoint)
+            self.learner.restore(state["learner"])
+            self.source.restore(state["source"])
+        else:
+            self.source.start()
+        interface = Policy(self._export().onnx()).interface
+        served = self.publisher and self.publisher.served_policy(interface)
+        if served and self.config.push_when == "better":
+            self.bar = self.evaluator.mean_return(served)
+            log.info("The served policy returns %.1f; nothing worse will be pushed", self.bar)
+        self.directory.write_config(self.config)
+        if resume:
+            self.directory.write_summary(self.summary)
+        else:
+            self._save()
+        if self.summary.best_return is not None and self.config.push_when == "better":
+            self._offer(self.directory.policy.read_bytes(), self.summary.best_return)
+
+    def run(self, stop: threading.Event) -> None:
+        """Train until `steps` or until `stop` is set, and leave a checkpoint."""
+        learner, config = self.learner, self.config
+        logs = Logs(self.directory.path, f"{config.algo} on {self.summary.env}", learner)
+        try:
+            while learner.steps < config.steps and not stop.is_set():
+                before = learner.steps
+                episode_returns = self.source.collect()
+                learner.learn()
+                logs.step(episode_returns)
+                last = learner.steps >= config.steps
+                if last or passed(config.eval_every, before, learner.steps):
+                    logs.evaluation(self._evaluate())
+                if not last and passed(config.checkpoint_every, before, learner.steps):
+                    self._save()
+            self._save()
+        finally:
+            logs.close()
+
+    def _evaluate(self) -> float:
+        """Score the exported file rather than the torch actor: that is what robots will run."""
+        self.learner.require_finite_weights()
+        export = self._export()
+        onnx = export.onnx()
+        mean_return = self.evaluator.mean_return(Policy(onnx))
+        if self.summary.best_return is None or mean_return >= self.summary.best_return:
+            self.directory.write("policy.onnx", onnx)
+            if layer_specs := export.layer_specs():
+                self.directory.write("policy.json", layer_specs)
+            self.summary.best_return, self.summary.best_step = mean_return, self.learner.steps
+            self._write_summary()
+        self._offer(onnx, mean_return)
+        return mean_return
+
+    def _offer(self, onnx: bytes, mean_return: float) -> None:
+        if self.publisher and (mean_return >= self.bar or self.config.push_when == "always"):
+            self.bar = mean_return
+            self.publisher.offer(onnx)
+
+    def _export(self) -> Export:
+        learner, summary = self.learner, self.summary
+        if len(learner.replay):
+            sample = learner.replay.newest(32).obs.cpu().numpy()
+        else:
+            dtype = np.uint8 if learner.observations.pixels else np.float32
+            sample = np.zeros((1, *learner.observations.shape), dtype)
+        provenance = {"run": summary.run, "attempt": summary.attempt, "step": learner.updates}
+        return Export(learner.actor, learner.observations, learner.actions, sample, provenance)
+
+    def _save(self) -> None:
+        self.learner.require_finite_weights()
+        self._write_summary()
+        state = {"learner": self.learner.state(), "source": self.source.state()}
+        save_checkpoint(self.directory.checkpoint, state)
+
+    def _write_summary(self) -> None:
+        self.summary.steps, self.summary.updates = self.learner.steps, self.learner.updates
+        self.directory.write_summary(self.summary)
+
+
+def passed(interval: int, before: int, now: int) -> bool:
+    return interval > 0 and now // interval > before // interval

@@ -1,0 +1,132 @@
+"""What turns observations into features, and features into actions."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actline.errors import ActlineError
+from actline.policy.interface import Array
+from actline_trainer.config import Config
+from actline_trainer.dense import MLP
+from actline_trainer.spaces import Observations
+
+SMALLEST_IMAGE = {"nature": 36, "vgg": 16}
+
+
+class Normaliser(nn.Module):
+    """Standardises vectors by the running mean and deviation of all that it has observed."""
+
+    CLIP = 10.0
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("std", torch.ones(size))
+        self._moments = np.zeros((3, size))  # count, mean, summed squared deviations
+
+    def observe(self, rows: Array) -> None:
+        count, mean, squares = self._moments
+        for row in rows:  # Welford's method, which keeps its precision at 500 ± 1
+            count += 1
+            deviation = row - mean
+            mean += deviation / count
+            squares += deviation * (row - mean)
+
+    def refresh(self) -> None:
+        """Put what has been observed into force."""
+        count, mean, squares = self._moments
+        std = np.sqrt(squares / count)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.std.copy_(torch.from_numpy(np.where(std > 1e-8, std, 1)))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((obs - self.mean) / self.std).clamp_(-self.CLIP, self.CLIP)
+
+    def get_extra_state(self) -> Tensor:
+        return torch.from_numpy(self._moments)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._moments[:] = state.numpy()
+
+
+class PixelScaler(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        # Convolutions are fastest with the channels innermost in memory.
+        return images.contiguous(memory_format=torch.channels_last).float().div_(255)
+
+
+def random_shift(images: Tensor, reach: int) -> Tensor:
+    """Move each image by up to `reach` pixels each way, repeating its edge (DrQ's augmentation)."""
+    count, channels, height, width = images.shape
+    device = images.device
+    down, right = torch.randint(-reach, reach + 1, (2, count, 1), device=device)
+    rows = (torch.arange(height, device=device) + down).clamp_(0, height - 1)
+    columns = (torch.arange(width, device=device) + right).clamp_(0, width - 1)
+    rows += torch.arange(count, device=device)[:, None] * height
+    sources = (rows[:, :, None] * width + columns[:, None, :]).flatten()
+    pixels = images.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, sources)
+    return pixels.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+def convolutions(name: str, channels: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    if name == "nature":
+        for width, kernel, stride in (32, 8, 4), (64, 4, 2), (64, 3, 1):
+            layers += nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)
+            channels = width
+    else:
+        for width in 32, 64, 128, 256:
+            layers += nn.Conv2d(channels, width, 3, padding=1), nn.ReLU(inplace=True)
+            layers += nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+            channels = width
+    return layers
+
+
+def make_encoder(observations: Observations, config: Config) -> nn.Sequential:
+    """Images become `config.features` numbers in [-1, 1]. Vectors are their own features."""
+    if not observations.pixels:
+        return nn.Sequential()
+    channels, height, width = observations.shape
+    if min(height, width) < (smallest := SMALLEST_IMAGE[config.encoder]):
+        raise ActlineError(
+            f"the {config.encoder} encoder needs images of at least {smallest}×{smallest} pixels, "
+            f"not {height}×{width}",
+            "observation_space",
+        )
+    encoder = nn.Sequential(*convolutions(config.encoder, channels), nn.Flatten())
+    size = encoder(torch.zeros(1, *observations.shape)).shape[1]
+    encoder.extend([nn.Linear(size, config.features), nn.LayerNorm(config.features), nn.Tanh()])
+    for layer in encoder:
+        if config.orthogonal_init and isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(layer.weight, nn.init.calculate_gain("relu"))
+            assert layer.bias is not None
+            nn.init.zeros_(layer.bias)
+    return encoder
+
+
+class Actor(nn.Module):
+    """The network that is served. Its outputs come before TD3's tanh, or are DQN's Q values."""
+
+    def __init__(self, observations: Observations, outputs: int, config: Config) -> None:
+        super().__init__()
+        self.scaler: nn.Module = nn.Identity()
+        if observations.pixels:
+            self.scaler = PixelScaler()
+        elif config.normalise:
+            self.scaler = Normaliser(observations.shape[0])
+        self.encoder = make_encoder(observations, config)
+        self.features = config.features if observations.pixels else observations.shape[0]
+        sizes = (self.features, *config.hidden, outputs)
+        self.head = MLP(sizes, orthogonal=config.orthogonal_init)
+
+    def forward(self, scaled_obs: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.encoder(scaled_obs)).squeeze(0)
+        return outputs
+
+    def outputs(self, obs: Array) -> Array:
+        """For a batch of encoded observations, from NumPy to NumPy."""
+        with torch.no_grad():
+            on_device = torch.from_numpy(obs).to(self.head.tensors[0].device)
+            return self.forward(self.scaler(on_device)).cpu().numpy()

@@ -1,0 +1,115 @@
+"""Experience from a Gymnasium vector environment."""
+
+import logging
+import multiprocessing
+import signal
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from actline.errors import ActlineError
+from actline.policy.interface import Array
+from actline_trainer.config import Config
+from actline_trainer.environments import Env, Resumable, make_env, stack_frames
+from actline_trainer.exploration import Explorer
+from actline_trainer.learner import Learner
+from actline_trainer.replay import Episode
+
+log = logging.getLogger(__name__)
+
+
+def make_copy(env_id: str, config: Config, index: int) -> Env:
+    if multiprocessing.parent_process() and config.env_processes:
+        # Ctrl-C reaches the whole process group, and the trainer needs us for its checkpoint.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    env = stack_frames(make_env(env_id, config.env_kwargs), config.frame_stack)
+    return Resumable(env, config.seed, index)
+
+
+class Simulators:
+    """Explores with a learner's actor, and feeds it what happens. `start` or `restore` first."""
+
+    def __init__(self, env_id: str, learner: Learner) -> None:
+        self.learner = learner
+        self.config = config = learner.config
+        copies = [partial(make_copy, env_id, config, index) for index in range(config.envs)]
+        vector_env = AsyncVectorEnv if config.env_processes else SyncVectorEnv
+        # Resetting by hand keeps an episode's last observation apart from the next one's first.
+        self.envs = vector_env(copies, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+        self.explorer = Explorer(learner.actions, config)
+        self.episodes = [Episode(learner.replay) for _ in copies]
+        self.returns = np.zeros(config.envs)
+
+    def start(self) -> None:
+        self._reset(np.ones(self.config.envs, bool))
+
+    def collect(self) -> list[float]:
+        """Step each environment once. Returns the returns of the episodes that ended."""
+        learner = self.learner
+        if learner.steps < self.config.warmup_steps:
+            actions = self.explorer.uniform()
+        else:
+            outputs = learner.actor.outputs(self.obs)
+            if not np.isfinite(outputs).all():
+                raise learner.diverged("the actor's output")
+            actions = self.explorer.explore(outputs, learner.steps)
+        obs, rewards, terminated, truncated, _ = self.envs.step(learner.actions.to_env(actions))
+        self.obs = self._finite("observation", learner.observations.encode(obs))
+        self.returns += self._finite("reward", rewards)
+        for env, episode in enumerate(self.episodes):
+            episode.step(actions[env], float(rewards[env]), self.obs[env], terminated[env])
+
+        ended = terminated | truncated
+        finished: list[float] = self.returns[ended].tolist()
+        learner.observe(self.obs, len(finished))
+        if finished:
+            self._reset(ended)
+        return finished
+
+    def _reset(self, which: Array) -> None:
+        obs, _ = self.envs.reset(options={"reset_mask": which})
+        self.obs = self._finite("observation", self.learner.observations.encode(obs))
+        for env in np.flatnonzero(which):
+            self._begin_episode(int(env))
+
+    def _begin_episode(self, env: int) -> None:
+        self.episodes[env].begin(self.obs[env])
+        self.explorer.begin_episode(env)
+        self.returns[env] = 0
+
+    def _finite(self, name: str, values: Array) -> Array:
+        if not np.isfinite(values).all():
+            raise ActlineError(
+                f"the environment gave a NaN or infinite {name} at step {self.learner.steps}. "
+                "The last checkpoint is intact",
+                "env",
+            )
+        return values
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "trails": self.envs.call("trail"),
+            "episodes": [episode.state() for episode in self.episodes],
+            "explorer": self.explorer.state(),
+            "returns": self.returns.tolist(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.explorer.restore(state["explorer"])
+        self.returns = np.array(state["returns"])
+        self.envs.reset()  # a vector environment keeps each copy's last observation
+        each, retraced = zip(*self.envs.call("retrace", state["trails"]), strict=True)
+        space = self.envs.single_observation_space
+        obs = concatenate(space, each, create_empty_array(space, len(each)))
+        self.obs = self.learner.observations.encode(obs)
+        for env, episode in enumerate(self.episodes):
+            episode.restore(state["episodes"][env])
+            if not retraced[env]:
+                log.info("Environment %d does not repeat itself, so it starts a new episode", env)
+                self._begin_episode(env)
+
+    def close(self) -> None:
+        self.envs.close()
