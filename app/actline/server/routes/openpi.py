@@ -1,0 +1,92 @@
+"""openpi's WebSocket protocol: the server sends metadata, then answers each msgpack observation."""
+
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from actline.errors import ActlineError
+from actline.policy.interface import MASK, Action, Array
+from actline.server.access import Role
+from actline.server.routes.common import policy_of, require, service_of
+from actline.server.service import Service
+from actline.wire import msgpack
+from actline.wire.messages import ActRequest, Answer, Memory
+
+router = APIRouter()
+
+
+@router.websocket("/")
+@router.websocket("/policies/{name}")
+async def talk(socket: WebSocket) -> None:
+    service, policy = service_of(socket), policy_of(socket)
+    require(service.access.to_act, socket)
+    batcher = await service.acts.batcher_for(policy, ActRequest(None))
+    metadata: dict[str, Any] = {"name": policy, "version": batcher.version}
+    with suppress(ActlineError):  # Public acting does not make the interface public.
+        require(Role.ROBOT, socket)
+        metadata |= batcher.policy.manifest.model_dump(mode="json")
+    del batcher  # A connection may outlive this version by months.
+
+    conversation = _Conversation(service, policy)
+    with suppress(WebSocketDisconnect):
+        await socket.accept()
+        await socket.send_bytes(msgpack.pack(metadata))
+        while (frame := await socket.receive())["type"] == "websocket.receive":
+            try:
+                await socket.send_bytes(await conversation.answer(frame.get("bytes")))
+            except ActlineError as error:
+                service.refuse(error)
+                await socket.send_text(f"{error.code}: {error}")
+
+
+class _Conversation:
+    """One connection. It keeps the recurrent state, because openpi's client keeps none."""
+
+    def __init__(self, service: Service, policy: str) -> None:
+        self._acts, self._policy = service.acts, policy
+        self._state: Memory | None = None
+        self._version = 0
+        self._actions: tuple[Action, ...] = ()
+
+    async def answer(self, frame: bytes | None) -> bytes:
+        arrived = monotonic()
+        message = msgpack.unpack(frame) if frame else None
+        if not isinstance(message, dict):
+            raise ActlineError("Send a binary frame that holds a msgpack map", "bad_request")
+        if _convert_reset(message.pop("reset", False)):
+            self._state = None
+        request = _to_request(message)
+        request.state = request.state or self._state
+        answer = await self._acts.act(self._policy, request, arrived)
+        if answer.version != self._version:
+            pinned = ActRequest(None, version=answer.version)
+            batcher = await self._acts.batcher_for(self._policy, pinned)
+            self._version, self._actions = batcher.version, batcher.policy.interface.actions
+        self._state = answer.state
+        return msgpack.pack({"actions": self._chunks(answer), "version": answer.version})
+
+    def _chunks(self, answer: Answer) -> Any:
+        if isinstance(answer.actions, dict):
+            return {each.name: _chunk(answer.actions[each.name], each) for each in self._actions}
+        return _chunk(answer.actions, self._actions[0])
+
+
+def _to_request(message: dict[Any, Any]) -> ActRequest:
+    """Either the body of `POST /act`, or the named inputs themselves."""
+    if "obs" in message and message.keys() <= set(ActRequest.__struct_fields__):
+        return msgpack.to_request(message)
+    mask = message.pop(MASK, None)
+    return ActRequest(message, mask)
+
+
+def _convert_reset(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ActlineError("reset must be true or false", "bad_request")
+    return value
+
+
+def _chunk(values: Array, action: Action) -> Array:
+    """openpi's client steps along the first axis, so a lone action becomes a chunk of one."""
+    return values[None] if values.ndim == len(action.shape) < 2 else values
