@@ -1,6 +1,7 @@
 """The errors that actline raises, on the server and in the client alike."""
 
-from pydantic import ValidationError
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 
 class ActlineError(Exception):
@@ -12,7 +13,11 @@ class ActlineError(Exception):
         self.status = status
 
 
-def explain(error: ValidationError) -> str:
+class _HasProblems(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def explain(error: _HasProblems) -> str:
     """Say in one line which fields are wrong, without echoing what may be megabytes of input."""
     problems = []
     for problem in error.errors()[:5]:

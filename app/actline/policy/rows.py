@@ -21,7 +21,7 @@ class RawRows(msgspec.Struct, gc=False):
 
 
 class Rows(msgspec.Struct, gc=False):
-    """Validated feeds, each with a batch axis. `single`: the caller sent, and gets, no such axis."""
+    """Validated feeds, each with a batch axis. `single`: the caller sent one row without it."""
 
     feeds: Arrays
     count: int

@@ -1,7 +1,7 @@
-"""What the headers of `POST /act` say: the encoding, and the optional fields."""
+"""An act request over HTTP: the headers pick the encoding and may hold the optional fields."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -13,43 +13,65 @@ from actline.wire.messages import ActRequest, Answer
 RAW = "application/octet-stream"
 
 
-def media_type(headers: Mapping[str, str]) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
+class Reply(msgspec.Struct, gc=False):
+    body: bytes
+    headers: dict[str, str]
+    status: int = 200
 
 
-class ActHeaders:
-    """Decodes and answers any number of requests that came with the same headers."""
+class Exchange(Protocol):
+    """Made from a request's path and headers. It keeps nothing, so like requests share one."""
 
-    decode: Callable[[bytes], ActRequest]
-    encode: Callable[[Answer], bytes]
+    policy: str
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def decode(self, body: bytes) -> ActRequest: ...
+
+    def encode(self, request: ActRequest, answer: Answer) -> Reply: ...
+
+
+class ActExchange:
+    """`POST /act`, in JSON, msgpack or raw rows."""
+
+    def __init__(self, policy: str, headers: Mapping[str, str]) -> None:
+        self.policy = policy
         self._fields = _optional_fields(headers)
         self._rows = self._fields.pop("rows", 1)
-        self.content_type = media_type(headers)
-        if self.content_type == RAW:
-            self._decode_body, self.encode = self._decode_raw, _encode_raw
-        else:
-            codec = msgpack if self.content_type.endswith("msgpack") else json
-            self._decode_body, self.encode = codec.decode, codec.encode
-            self.content_type = codec.CONTENT_TYPE
-        self.decode = self._decode_with_fields if self._fields else self._decode_body
+        self._content_type = media_type(headers)
+        self._decode: Callable[[bytes], ActRequest] = self._decode_raw
+        self._encode: Callable[[Answer], bytes] = _encode_raw
+        if self._content_type != RAW:
+            codec = msgpack if self._content_type.endswith("msgpack") else json
+            self._decode, self._encode = codec.decode, codec.encode
+            self._content_type = codec.CONTENT_TYPE
 
-    def reply_headers(self, answer: Answer) -> dict[str, str]:
-        headers = {"content-type": self.content_type, "actline-version": str(answer.version)}
-        if answer.state is not None and self.content_type == RAW:
-            headers["actline-state"] = json.dumps(answer.as_dict()["state"]).decode()
-        return headers
-
-    def _decode_raw(self, body: bytes) -> ActRequest:
-        return ActRequest(RawRows(body, self._rows))
-
-    def _decode_with_fields(self, body: bytes) -> ActRequest:
-        request = self._decode_body(body)
+    def decode(self, body: bytes) -> ActRequest:
+        request = self._decode(body)
         for name, value in self._fields.items():
             if getattr(request, name) is None:
                 setattr(request, name, value)
         return request
+
+    def encode(self, request: ActRequest, answer: Answer) -> Reply:
+        headers = {"content-type": self._content_type, "actline-version": str(answer.version)}
+        if answer.state is not None and self._content_type == RAW:
+            headers["actline-state"] = json.dumps(answer.as_dict()["state"]).decode("latin-1")
+        return Reply(self._encode(answer), headers)
+
+    def _decode_raw(self, body: bytes) -> ActRequest:
+        return ActRequest(RawRows(body, self._rows))
+
+
+def error_reply(error: ActlineError) -> Reply:
+    headers = {"content-type": json.CONTENT_TYPE}
+    if error.status == 503:
+        headers["retry-after"] = "1"
+    elif error.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    return Reply(json.dumps({"error": str(error), "code": error.code}), headers, error.status)
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def _encode_raw(answer: Answer) -> bytes:

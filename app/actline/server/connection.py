@@ -1,0 +1,114 @@
+"""uvicorn's HTTP connection, with the limits that it lacks: on a head's size and on stalls."""
+
+import asyncio
+from collections.abc import Iterable
+from time import monotonic
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from actline.errors import ActlineError
+from actline.server.service import Service
+from actline.wire.http import Reply
+
+
+class Connection(HttpToolsProtocol):
+    """Gives each request the state `arrived` (its first byte's time) and `draining`."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.service: Service = self.app_state["service"]
+        self.active_at = monotonic()
+        self.is_parsing = False
+        self._unparsed = self._unsent = 0
+        self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watchdog.cancel()
+        super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self) -> None:
+        self._watchdog.cancel()
+        super().handle_websocket_upgrade()
+
+    def data_received(self, data: bytes) -> None:
+        # The parser keeps an unfinished header to itself, so count what goes in unreported.
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > self.service.settings.max_header_bytes:
+            self._refuse_head()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.is_parsing = True
+        self.active_at = monotonic()
+        self.scope["state"] |= {"arrived": self.active_at, "draining": self.server_state.lame_duck}
+
+    def on_headers_complete(self) -> None:
+        self._unparsed = 0
+        size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
+        if size > self.service.settings.max_header_bytes:
+            self._refuse_head()
+        if not self.transport.is_closing():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        if not self.transport.is_closing():
+            if self.is_answering():  # The rest of a refused body does not count as progress.
+                self.active_at = monotonic()
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.is_parsing, self._unparsed = False, 0
+        if not self.transport.is_closing():
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self.active_at = monotonic()
+        super().on_response_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        """The watchdog does this, at no cost per request."""
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(ActlineError("The request is not valid HTTP/1.1", "bad_http", 400))
+
+    def is_receiving(self) -> bool:
+        return self.is_parsing and not self.flow.read_paused
+
+    def is_answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _refuse_head(self) -> None:
+        message = f"The headers are larger than {self.service.settings.max_header_bytes} bytes"
+        self._refuse(ActlineError(message, "headers_too_large", 431))
+
+    def _refuse(self, error: ActlineError) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(serialise(self.service.refuse(error), keep_alive=False))
+            self.transport.close()
+
+    def _watch(self) -> None:
+        settings, now = self.service.settings, monotonic()
+        period = min(settings.stall_seconds, settings.keep_alive_seconds) / 4
+        self._watchdog = self.loop.call_later(period, self._watch)
+        unsent_before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        awaits_client = bool(self._unsent) or self.is_receiving()
+        if self._unsent != unsent_before or (self.is_answering() and not awaits_client):
+            self.active_at = now
+        elif awaits_client and now - self.active_at > settings.stall_seconds:
+            self.transport.abort()
+        elif now - self.active_at > settings.keep_alive_seconds and not awaits_client:
+            self.transport.close()
+
+
+def header_map(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    return {name.decode("latin-1").lower(): value.decode("latin-1").strip() for name, value in raw}
+
+
+def serialise(reply: Reply, keep_alive: bool) -> bytes:
+    head = "" if keep_alive else "connection: close\r\n"
+    for name, value in reply.headers.items():
+        head += f"{name}: {value}\r\n"
+    status, body = STATUS_LINE[reply.status], reply.body
+    return b"%b%bcontent-length: %d\r\n\r\n%b" % (status, head.encode("latin-1"), len(body), body)

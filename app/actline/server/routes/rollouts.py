@@ -1,0 +1,138 @@
+"""Changing which version answers. Each reply is the rollout as every worker now serves it."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from actline.errors import ActlineError
+from actline.server.routes.common import Admin, documented_body, policy_of, read_model, service_of
+from actline.server.routes.weights import Force
+from actline.server.traffic import ShadowReport
+from actline.store.policies import Transition
+from actline.store.rollout import Rollout, Trial
+
+router = APIRouter(tags=["rollouts"])
+
+Json = dict[str, Any]
+Label = Annotated[str, Path(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$")]
+
+
+class VersionBody(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    version: int
+
+
+class TrialBody(VersionBody):
+    share: float = Field(gt=0, le=1)
+
+
+class GateBody(BaseModel):
+    model_config = VersionBody.model_config
+
+    max_action_change: float | None = Field(ge=0)
+
+
+_TRIAL = documented_body(TrialBody.model_json_schema(), {"version": 2, "share": 0.1})
+
+
+@router.post("/weights/{version}/activate")
+async def activate(request: Request, who: Admin, version: int, force: Force = False) -> Json:
+    """Roll back or forward, or promote a canary. Going back holds: later pushes do not go live."""
+    return await _apply(request, who, f"activate {version}", lambda r: r.activated(version), force)
+
+
+@router.post("/rollback")
+async def roll_back(request: Request, who: Admin, force: Force = False) -> Json:
+    """Withdraw the canary if there is one, else go back to the version before. Either holds."""
+    return await _apply(request, who, "roll back", Rollout.rolled_back, force)
+
+
+@router.post("/release")
+async def release(request: Request, who: Admin, force: Force = False) -> Json:
+    """End the hold. The newest push that it kept back goes live."""
+    return await _apply(request, who, "release", Rollout.released, force)
+
+
+@router.put("/canary", openapi_extra=_TRIAL)
+async def start_canary(request: Request, who: Admin) -> Json:
+    """Route a share of robots, sticky by their `robot` id, to a candidate."""
+    trial = Trial(**dict(await read_model(request, TrialBody)))
+    action = f"canary {trial.version} at {trial.share:g}"
+    return await _apply(request, who, action, lambda r: r.with_canary(trial))
+
+
+@router.delete("/canary")
+async def stop_canary(request: Request, who: Admin) -> Json:
+    """Withdraw the canary, without a hold."""
+    return await _apply(request, who, "stop canary", Rollout.without_canary)
+
+
+@router.put("/shadow", openapi_extra=_TRIAL)
+async def start_shadow(request: Request, who: Admin) -> Json:
+    """Run a candidate on a share of live batches, off the reply's path."""
+    trial = Trial(**dict(await read_model(request, TrialBody)))
+    action = f"shadow {trial.version} at {trial.share:g}"
+    return await _apply(request, who, action, lambda r: r.with_shadow(trial))
+
+
+@router.delete("/shadow")
+async def stop_shadow(request: Request, who: Admin) -> Json:
+    return await _apply(request, who, "stop shadow", lambda r: r.with_shadow(None))
+
+
+@router.get("/shadow")
+def shadow_report(request: Request, _: Admin) -> Json:
+    """How far the shadow's actions are from the active version's, over all replicas."""
+    service, policy = service_of(request), policy_of(request)
+    rollout = service.catalog[policy].rollout
+    if rollout.shadow is None or rollout.active is None:
+        raise ActlineError(f"The policy {policy!r} has no shadow", "no_shadow", 404)
+    total = ShadowReport(rollout.shadow.version, rollout.active)
+    for report in service.fleet.reports(policy):
+        if report.shadow:
+            total.add(report.shadow)
+    return total.summary()
+
+
+@router.put(
+    "/labels/{label}",
+    openapi_extra=documented_body(VersionBody.model_json_schema(), {"version": 1}),
+)
+async def set_label(request: Request, who: Admin, label: Label) -> Json:
+    """Name a version. A request can pin the name, and the version is never pruned."""
+    version = (await read_model(request, VersionBody)).version
+    action = f"label {version} as {label}"
+    return await _apply(request, who, action, lambda r: r.with_label(label, version))
+
+
+@router.delete("/labels/{label}")
+async def remove_label(request: Request, who: Admin, label: Label) -> Json:
+    return await _apply(request, who, f"remove label {label}", lambda r: r.without_label(label))
+
+
+@router.put(
+    "/gate",
+    openapi_extra=documented_body(GateBody.model_json_schema(), {"max_action_change": None}),
+)
+async def set_gate(request: Request, who: Admin) -> Json:
+    """Bound how far a push may move an action on recent observations. Null lifts the bound."""
+    bound = (await read_model(request, GateBody)).max_action_change
+    action = "lift gate" if bound is None else f"gate at {bound:g}"
+    return await _apply(request, who, action, lambda r: r.with_gate(bound))
+
+
+@router.get("/audit")
+def audit(request: Request, _: Admin, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Json:
+    """Who changed what and when, newest first."""
+    service = service_of(request)
+    service.fleet.require_store()
+    return {"changes": service.store.audit(policy_of(request), limit)}
+
+
+async def _apply(
+    request: Request, who: str, action: str, transition: Transition, force: bool = False
+) -> Json:
+    changes = service_of(request).changes
+    return await changes.apply(policy_of(request), action, who, transition, force)

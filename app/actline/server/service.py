@@ -1,0 +1,82 @@
+"""One worker's parts, put together, started and stopped."""
+
+import asyncio
+import gc
+import multiprocessing
+import signal
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from actline.errors import ActlineError
+from actline.server.access import Access
+from actline.server.acting import ActPath
+from actline.server.batcher import Resources
+from actline.server.catalog import Catalog
+from actline.server.changes import Changes
+from actline.server.fleet import Fleet
+from actline.server.logs import log
+from actline.server.machine import usable_cpus
+from actline.server.metrics import REJECTIONS, Metrics
+from actline.server.settings import Settings
+from actline.server.tokens import Tokens
+from actline.store.database import Database
+from actline.store.policies import PolicyStore
+from actline.store.replicas import ReplicaStore
+from actline.wire.http import Reply, error_reply
+
+_PUBLISH_SECONDS = 0.1
+
+
+class Service:
+    """Build it on the event loop that will serve."""
+
+    def __init__(self, settings: Settings, tokens: Tokens | None, shared: Path | None) -> None:
+        self.settings = settings
+        self.access = Access(tokens, settings.public_act)
+        self.metrics = Metrics(shared)
+        self.database = Database(settings.store)
+        self.store = PolicyStore(self.database, settings.keep_versions)
+        cpus = max(1, usable_cpus() // settings.workers)
+        # One thread more than a model may take, so that a slow one cannot shut out the others.
+        self._threads = ThreadPoolExecutor(cpus + 1, "model")
+        loop = asyncio.get_running_loop()
+        self.catalog = Catalog(
+            self.store, Resources(settings, self.metrics, loop, self._threads, cpus)
+        )
+        self.fleet = Fleet(ReplicaStore(self.database), self.catalog, settings)
+        self.acts = ActPath(self.catalog, self.fleet, settings)
+        self.changes = Changes(self.store, self.catalog, self.fleet, self.metrics, settings)
+
+    def refuse(self, error: ActlineError) -> Reply:
+        """Count a refusal, and give its HTTP reply."""
+        self.metrics.series(REJECTIONS, error.code).add()
+        return error_reply(error)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self.fleet.join()
+        chores = [asyncio.create_task(self.fleet.watch_staleness())]
+        if self.settings.workers > 1:
+            chores.append(asyncio.create_task(self._work_with_siblings()))
+        gc.freeze()  # Or each full collection would stall serving to walk every imported module.
+        log("ready", policies=sorted(self.catalog.deployments))
+        try:
+            yield
+        finally:
+            for chore in chores:
+                chore.cancel()
+            self.changes.sandbox.close()
+            self.fleet.leave()
+            self._threads.shutdown(wait=False)
+            self.database.close()
+
+    async def _work_with_siblings(self) -> None:
+        """Share metrics, and do not outlive the supervisor: an orphan would keep the port."""
+        supervisor = multiprocessing.parent_process()
+        while supervisor and supervisor.is_alive():
+            with suppress(OSError):
+                self.metrics.publish()
+            await asyncio.sleep(_PUBLISH_SECONDS)
+        signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,92 @@
+"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+
+from actline.errors import ActlineError
+from actline.store import schema
+
+_MIGRATION_LOCK = 0x6163746C696E65  # "actline"
+_POSTGRES_DISK_FULL = "53100"
+
+
+class Database:
+    """A directory (SQLite) or a `postgresql://` URL. Any thread may use it."""
+
+    def __init__(self, location: str) -> None:
+        self._embedded = "://" not in location
+        self._engine = _sqlite(Path(location)) if self._embedded else _postgres(location)
+
+    def migrate(self) -> None:
+        with self.transaction() as connection:
+            if not self._embedded:
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            schema.migrate(connection)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Each statement stands alone, so a poll costs one round trip."""
+        with _clear_errors(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """All or nothing, and on disk by the time the block ends."""
+        with self.reading() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._embedded else "BEGIN")
+            yield connection
+            connection.exec_driver_sql("COMMIT")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+@contextmanager
+def _clear_errors() -> Iterator[None]:
+    try:
+        yield
+    except (exc.DBAPIError, exc.TimeoutError) as error:
+        # The driver's own error: SQLAlchemy's would add the statement and its parameters.
+        cause = getattr(error, "orig", error)
+        reason = str(cause).partition("\n")[0]
+        if (
+            getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            or getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
+        ):
+            raise ActlineError(f"The store's disk is full: {reason}", "store_full", 507) from None
+        raise ActlineError(f"The store failed: {reason}", "store_unavailable", 503) from None
+
+
+def _sqlite(directory: Path) -> Engine:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    url = URL.create("sqlite", database=str(directory / "actline.db"))
+    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")
+        connection.execute(f"PRAGMA journal_size_limit = {2**26}")
+
+    return engine
+
+
+def _postgres(location: str) -> Engine:
+    if not location.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        raise ActlineError("The store must be a directory or a postgresql:// URL", "bad_setting")
+    url = make_url(location).set(drivername="postgresql+psycopg")
+    # A lost network or a frozen replica must end in an error, not in a wait without end.
+    timeouts = {
+        "connect_timeout": "3",
+        "tcp_user_timeout": "5000",
+        "keepalives_idle": "2",
+        "keepalives_interval": "1",
+        "options": "-c lock_timeout=30s -c idle_in_transaction_session_timeout=20s",
+    }
+    url = url.set(query=timeouts | dict(url.query))
+    return create_engine(url, connect_args={"autocommit": True}, pool_size=2, pool_timeout=5)
