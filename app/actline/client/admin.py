@@ -25,9 +25,17 @@ class Admin:
         """The active version's number, hash and interface."""
         return self._json("GET", "/policy")
 
-    def push(self, upload: "Upload", force: bool = False, activate: bool = True) -> Json:
-        """Store new weights and, unless `activate` is false, serve them."""
-        params = {"force": force, "activate": activate}
+    def push(
+        self,
+        upload: "Upload",
+        force: bool = False,
+        activate: bool = True,
+        canary: float | None = None,
+    ) -> Json:
+        """Store new weights and serve them: to all, to none, or to a `canary` share of robots."""
+        params: Json = {"force": force, "activate": activate}
+        if canary is not None:
+            params["canary"] = canary
         media = "application/json" if upload.kind == "layers" else "application/octet-stream"
         if upload.spec is None and not upload.external:
             headers = {"Content-Type": media}

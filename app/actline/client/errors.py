@@ -15,7 +15,7 @@ class Unreachable(ActlineError):
 class DeadlineExceeded(ActlineError):
     """No action arrived in time."""
 
-    def __init__(self, message: str, code: str = "deadline", status: int = 504) -> None:
+    def __init__(self, message: str, code: str = "deadline_passed", status: int = 504) -> None:
         super().__init__(message, code, status)
 
 

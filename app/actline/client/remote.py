@@ -19,6 +19,7 @@ from actline.errors import ActlineError
 from actline.wire.msgpack import pack, unpack
 
 READ_BYTES = 65536
+_FOREVER_MS = 1e9  # A socket cannot wait for infinity.
 
 
 class Reply:
@@ -95,8 +96,11 @@ class Remote(Episode, Generic[Connection]):
         """The bytes to send, and the `monotonic` time at which their answer turns stale."""
         if deadline_ms is None:
             deadline_ms = self.deadline_ms
+        if not deadline_ms > 0:
+            raise self._failure(TimeoutError())
+        deadline_ms = float(min(deadline_ms, _FOREVER_MS))
         deadline = monotonic() + deadline_ms / 1000
-        fields: dict[str, Any] = {"obs": as_arrays(obs), "deadline_ms": float(deadline_ms)}
+        fields: dict[str, Any] = {"obs": as_arrays(obs), "deadline_ms": deadline_ms}
         fields.update(self._options)
         if mask is not None:
             fields["mask"] = as_arrays(mask)

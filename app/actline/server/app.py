@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from actline.errors import ActlineError, explain
-from actline.server.routes import act, health, rollouts, weights
+from actline.server.routes import act, health, kserve, openpi, rollouts, weights
 from actline.server.routes.common import POLICY_NAME, respond, service_of
 from actline.server.service import Service
 from actline.server.settings import Settings
@@ -49,7 +49,9 @@ def create_app(settings: Settings, tokens: Tokens | None, shared: Path | None) -
     for router in (act.router, weights.router, rollouts.router):
         app.include_router(router, dependencies=[bearer])
         app.include_router(router, prefix="/policies/{name}", dependencies=named)
-    app.include_router(health.router, dependencies=[bearer])
+    for router in (health.router, kserve.router):
+        app.include_router(router, dependencies=[bearer])
+    app.include_router(openpi.router)
     for kind in (ActlineError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refuse)
     return app

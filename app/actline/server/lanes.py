@@ -13,12 +13,16 @@ from actline.server.routes.common import POLICY_NAME
 from actline.server.service import Service
 from actline.store.rollout import DEFAULT_POLICY
 from actline.wire.http import ActExchange, Exchange
+from actline.wire.kserve import InferExchange
 
 LONGEST_HEAD = 4096
 
 _EXCHANGES: dict[str, Callable[[re.Match[str], Mapping[str, str]], Exchange]] = {
     rf"(?:/policies/({POLICY_NAME}))?/act": lambda path, headers: ActExchange(
         path[1] or DEFAULT_POLICY, headers
+    ),
+    rf"/v2/models/({POLICY_NAME})(?:/versions/([0-9]+))?/infer": lambda path, headers: (
+        InferExchange(path[1], path[2], headers)
     ),
 }
 _UNUSUAL_HEADERS = {"transfer-encoding", "expect", "upgrade"}
