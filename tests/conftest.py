@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.programs import Postgres
 from tests.support.server import Server
 
 settings.register_profile(
@@ -44,3 +47,17 @@ def server(tmp_path_factory):
     shared = Server(tmp_path_factory.mktemp("shared"))
     yield shared
     shared.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_location(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "a störe?#%41")
+    return request.getfixturevalue("postgres").new_database()

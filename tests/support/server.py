@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 ACTLINE = [sys.executable, "-m", "actline"]
+TOKENS = {"ACTLINE_ADMIN_TOKEN": "admin-secret", "ACTLINE_ROBOT_TOKEN": "robot-secret"}
 
 
 def clean_env(extra=None):

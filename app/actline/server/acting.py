@@ -26,7 +26,7 @@ class ActPath:
 
     def decode(self, exchange: Exchange, body: bytes) -> ActRequest:
         """Decode a body, unless it is JSON that holds far too much: objects take 30x their text."""
-        if len(body) > _COUNT_BEFORE_DECODING and body[:64].lstrip().startswith(b'{"'):
+        if len(body) > _COUNT_BEFORE_DECODING and json.is_json(body):
             loaded = self._catalog[exchange.policy].loaded.values()
             widest = max((_values_in_row(each.policy.interface) for each in loaded), default=1)
             if json.count_values(body) > 2 * self._max_rows * widest:

@@ -68,10 +68,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return respond(reply)
 
 
-def _as_refusal(request: Request, error: Exception) -> ActlineError:
+def _as_refusal(request: Request, error: Exception) -> Exception:
     match error:
-        case ActlineError():
-            return error
         case RequestValidationError():
             return ActlineError(explain(error), "bad_request")
         case HTTPException(status_code=status, detail=detail):
@@ -80,4 +78,4 @@ def _as_refusal(request: Request, error: Exception) -> ActlineError:
         case ClientDisconnect():
             return ActlineError("The client left before its body was read", "disconnected", 400)
         case _:
-            return ActlineError("The server failed; its log has the cause", "internal", 500)
+            return error

@@ -6,7 +6,6 @@ One request is in hand at a time. Bytes that arrive behind it wait, which keeps 
 import asyncio
 from time import monotonic
 
-from actline.errors import ActlineError
 from actline.server.connection import Connection, serialise
 from actline.server.lanes import LONGEST_HEAD, Lane, lane_for
 from actline.wire.messages import ActRequest, Answer
@@ -83,19 +82,19 @@ class FastLane(Connection):
         try:
             self._request = request = acts.decode(lane.exchange, body)
             acts.submit(lane.exchange.policy, request, self._arrived, self._reply)
-        except ActlineError as error:
+        except Exception as error:
             self._reply(error)
 
-    def _reply(self, outcome: Answer | ActlineError) -> None:
+    def _reply(self, outcome: Answer | Exception) -> None:
         lane, self._lane = self._lane, None
         if lane is None or self.transport.is_closing():
             return
-        if isinstance(outcome, ActlineError):
+        if isinstance(outcome, Exception):
             reply = self.service.refuse(outcome)
         else:
             try:
                 reply = lane.exchange.encode(self._request, outcome)
-            except ActlineError as error:
+            except Exception as error:
                 reply = self.service.refuse(error)
         self._request = _NO_REQUEST
         keep_alive = lane.keep_alive and not self._closes_next

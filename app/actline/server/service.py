@@ -2,12 +2,14 @@
 
 import asyncio
 import gc
+import logging
 import multiprocessing
 import signal
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from traceback import format_exception
 
 from actline.errors import ActlineError
 from actline.server.access import Access
@@ -49,8 +51,11 @@ class Service:
         self.acts = ActPath(self.catalog, self.fleet, settings)
         self.changes = Changes(self.store, self.catalog, self.fleet, self.metrics, settings)
 
-    def refuse(self, error: ActlineError) -> Reply:
-        """Count a refusal, and give its HTTP reply."""
+    def refuse(self, error: Exception) -> Reply:
+        """Count a refusal, and give its HTTP reply. A fault of ours is logged, not shown."""
+        if not isinstance(error, ActlineError):
+            log("a request failed", logging.ERROR, traceback="".join(format_exception(error)))
+            error = ActlineError("The server failed; its log has the cause", "internal", 500)
         self.metrics.series(REJECTIONS, error.code).add()
         return error_reply(error)
 

@@ -1,10 +1,17 @@
 """Every setting of `actline serve`. Each is a flag and an `ACTLINE_*` variable."""
 
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FilePath,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 DEFAULT_STORE = "actline-store"
 
@@ -27,9 +34,9 @@ class Settings(BaseModel):
     """May act, read the interface and metrics, and download the version routed to it."""
     public_act: bool = False
     """Let anyone act without a token."""
-    ssl_certfile: Path | None = None
+    ssl_certfile: FilePath | None = None
     """Serve TLS with this certificate chain."""
-    ssl_keyfile: Path | None = None
+    ssl_keyfile: FilePath | None = None
     """The certificate's private key."""
 
     max_act_bytes: PositiveInt = 64 * 2**20

@@ -77,9 +77,13 @@ def _sqlite(directory: Path) -> Engine:
 
 
 def _postgres(location: str) -> Engine:
-    if not location.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
-        raise ActlineError("The store must be a directory or a postgresql:// URL", "bad_setting")
-    url = make_url(location).set(drivername="postgresql+psycopg")
+    try:
+        url = make_url(location)
+    except (ValueError, exc.ArgumentError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        message = "The store must be a directory or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+        raise ActlineError(message, "bad_setting")
     # A lost network or a frozen replica must end in an error, not in a wait without end.
     timeouts = {
         "connect_timeout": "3",
@@ -88,5 +92,5 @@ def _postgres(location: str) -> Engine:
         "keepalives_interval": "1",
         "options": "-c lock_timeout=30s -c idle_in_transaction_session_timeout=20s",
     }
-    url = url.set(query=timeouts | dict(url.query))
+    url = url.set(drivername="postgresql+psycopg", query=timeouts | dict(url.query))
     return create_engine(url, connect_args={"autocommit": True}, pool_size=2, pool_timeout=5)

@@ -53,10 +53,11 @@ class PolicyStore:
         """Store a new version, unless it repeats the active weights or a stored step."""
         with self._editing(policy) as edit:
             if repeated := edit.find_repeated(candidate):
-                edit.mend(repeated, candidate)
+                edit.mend(repeated, candidate, who)
                 return Pushed(edit.rollout, edit.revision, repeated, is_new=False)
-            edit.check_interface(candidate.interface, force)
             after = transition(edit.rollout).pruned(self._keep_versions)
+            is_canary = after.canary != edit.rollout.canary and after.canary is not None
+            edit.check_interface(candidate.interface, force and not is_canary)
             edit.add(after.newest, candidate)
             edit.save(after, who, f"push version {after.newest}")
             return Pushed(edit.rollout, edit.revision, after.newest, is_new=True)
@@ -192,11 +193,12 @@ class _Edit:
         self.connection.execute(versions.insert(), key | details)
         self.connection.execute(weights.insert(), key | {"onnx": artifact.onnx})
 
-    def mend(self, version: int, candidate: Candidate) -> None:
+    def mend(self, version: int, candidate: Candidate, who: str) -> None:
         """Let weights that are sent again replace a copy that was damaged on disk."""
         onnx = candidate.artifact.onnx
         damaged = _is(weights, self.policy, version) & (weights.c.onnx != onnx)
-        self.connection.execute(weights.update().where(damaged).values(onnx=onnx))
+        if self.connection.execute(weights.update().where(damaged).values(onnx=onnx)).rowcount:
+            self.save(self.rollout, who, f"mend version {version}")
 
     def save(self, rollout: Rollout, who: str, action: str) -> None:
         execute, revision = self.connection.execute, self._next_revision

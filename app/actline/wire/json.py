@@ -1,6 +1,7 @@
 """JSON, the default encoding."""
 
 import codecs
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from actline.wire.messages import ActRequest, Answer
 
 CONTENT_TYPE = "application/json"
 
+_OPENING = re.compile(rb"(%b)?\s*[\[{]" % codecs.BOM_UTF8)
 _Number = int | float
 
 
@@ -41,7 +43,16 @@ def encode(answer: Answer) -> bytes:
 
 def dumps(value: Any) -> bytes:
     """Each float32 is written with the fewest digits that read back as the same bits."""
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(value, _as_python, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _as_python(array: Any) -> Any:
+    """For what orjson cannot write itself, such as a scalar of C's `long long`."""
+    return array.tolist()
+
+
+def is_json(body: bytes) -> bool:
+    return _OPENING.match(body) is not None
 
 
 def count_values(body: bytes) -> int:

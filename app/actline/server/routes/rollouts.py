@@ -114,7 +114,7 @@ async def remove_label(request: Request, who: Admin, label: Label) -> Json:
 
 @router.put(
     "/gate",
-    openapi_extra=documented_body(GateBody.model_json_schema(), {"max_action_change": None}),
+    openapi_extra=documented_body(GateBody.model_json_schema(), {"max_action_change": 0.5}),
 )
 async def set_gate(request: Request, who: Admin) -> Json:
     """Bound how far a push may move an action on recent observations. Null lifts the bound."""

@@ -1,8 +1,6 @@
 """Reads the body of a push, in any of its three forms."""
 
 import asyncio
-import codecs
-import re
 
 from fastapi import Request
 from starlette.datastructures import FormData, UploadFile
@@ -12,11 +10,9 @@ from actline.errors import ActlineError
 from actline.policy.upload import Upload
 from actline.server.routes.common import headers_of, stream_body
 from actline.wire.http import RAW, media_type
+from actline.wire.json import is_json
 
 MULTIPART = "multipart/form-data"
-
-# An ONNX file opens with its IR version, the byte 8, so the two cannot be confused.
-_JSON = re.compile(b"(%b)?\\s*[\\[{]" % codecs.BOM_UTF8)
 
 
 async def read_upload(request: Request, limit: int) -> Upload:
@@ -24,7 +20,8 @@ async def read_upload(request: Request, limit: int) -> Upload:
     content_type = media_type(headers_of(request))
     if content_type != MULTIPART:
         model = await asyncio.to_thread(b"".join, [chunk async for chunk in body])
-        is_onnx = model.startswith(b"\x08") or (content_type == RAW and not _JSON.match(model))
+        # An ONNX file opens with the byte 8, so plain `curl --data-binary` can send either.
+        is_onnx = model.startswith(b"\x08") or (content_type == RAW and not is_json(model))
         return Upload(model, "onnx" if is_onnx else "layers")
     parser = MultiPartParser(request.headers, body, max_part_size=limit)
     parser.spool_max_size = limit  # It is about to be read whole, and /tmp may be full or small.
@@ -55,4 +52,4 @@ async def _from_form(form: FormData) -> Upload:
     if "model" not in named:
         raise ActlineError("The form has no `model` part", "bad_request")
     model = named["model"]
-    return Upload(model, "layers" if _JSON.match(model) else "onnx", named.get("spec"), external)
+    return Upload(model, "layers" if is_json(model) else "onnx", named.get("spec"), external)
