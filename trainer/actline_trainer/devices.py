@@ -1,8 +1,7 @@
-"""Choosing a device, and running an update on it as fast as it allows."""
+"""Choosing a device, and setting it up for small networks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -10,8 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from actline.errors import ActlineError
 from actline_trainer.config import Config
-
-Result = TypeVar("Result")
 
 
 def prepare_device(config: Config, pixels: bool) -> torch.device:
@@ -40,28 +37,3 @@ def fast_arithmetic() -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(False)
-
-
-class CudaGraph(Generic[Result]):
-    """Calls `function`, by replaying its kernels from a CUDA graph once it is warm.
-
-    The function must do the same thing every time, and read only tensors that stay in place.
-    Each result is overwritten by the next.
-    """
-
-    WARM_UP_CALLS = 3
-
-    def __init__(self, function: Callable[[], Result]) -> None:
-        self.function = function
-        self.calls = 0
-        self.graph = torch.cuda.CUDAGraph()
-
-    def __call__(self) -> Result:
-        self.calls += 1
-        if self.calls <= self.WARM_UP_CALLS:
-            return self.function()
-        if self.calls == self.WARM_UP_CALLS + 1:
-            with torch.cuda.graph(self.graph):
-                self.result = self.function()
-        self.graph.replay()
-        return self.result

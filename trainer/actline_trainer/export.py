@@ -39,10 +39,9 @@ class Export:
         provenance: Json,
     ) -> None:
         self.actor, self.observations = copy.deepcopy(actor).cpu(), observations
-        tensors = self.actor.head.tensors
         self.layers = [
             (values(weight)[0], values(bias)[0, 0])
-            for weight, bias in zip(tensors[::2], tensors[1::2], strict=True)
+            for weight, bias in zip(self.actor.head.weights, self.actor.head.biases, strict=True)
         ]
         self.output: Json
         if isinstance(actions, ContinuousActions):

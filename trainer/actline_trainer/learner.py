@@ -11,9 +11,10 @@ from torch import Tensor
 from actline.errors import ActlineError
 from actline.policy.interface import Array
 from actline_trainer.config import Config
-from actline_trainer.devices import CudaGraph, fast_arithmetic, prepare_device
+from actline_trainer.devices import fast_arithmetic, prepare_device
 from actline_trainer.dqn import DQN
 from actline_trainer.networks import Actor, Normaliser, random_shift
+from actline_trainer.recording import recorded
 from actline_trainer.replay import Replay
 from actline_trainer.spaces import Actions, Observations
 from actline_trainer.td3 import TD3
@@ -98,8 +99,7 @@ class Learner:
         delayed = self.updates % delay == 0
         variant = delayed, delayed and self.updates % MEASURE_EVERY < delay
         if variant not in self._variants:
-            update = partial(self._update, *variant)
-            self._variants[variant] = CudaGraph(update) if self.device.type == "cuda" else update
+            self._variants[variant] = recorded(partial(self._update, *variant), self.device)
         return self._variants[variant]
 
     def _update(self, delayed: bool, measure: bool) -> Report:

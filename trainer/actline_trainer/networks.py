@@ -1,13 +1,16 @@
 """What turns observations into features, and features into actions."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from actline.errors import ActlineError
 from actline.policy.interface import Array
 from actline_trainer.config import Config
-from actline_trainer.dense import MLP
 from actline_trainer.spaces import Observations
 
 SMALLEST_IMAGE = {"nature": 36, "vgg": 16}
@@ -106,6 +109,41 @@ def make_encoder(observations: Observations, config: Config) -> nn.Sequential:
     return encoder
 
 
+class MLP(nn.Module):
+    """`members` independent ReLU networks of one shape, computed together."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        members: int = 1,
+        layer_norm: bool = False,
+        orthogonal: bool = False,
+    ) -> None:
+        super().__init__()
+        self.layer_norm = layer_norm
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise(sizes):
+            bound = inputs**-0.5
+            weight = torch.empty(members, inputs, outputs).uniform_(-bound, bound)
+            bias = torch.empty(members, 1, outputs).uniform_(-bound, bound)
+            if orthogonal:
+                bias.zero_()
+                for member in weight:
+                    nn.init.orthogonal_(member)
+            self.weights.append(weight)
+            self.biases.append(bias)
+
+    def forward(self, x: Tensor, members: int | None = None) -> Tensor:
+        """[1 or members, rows, inputs] to [members, rows, outputs]; by default, all members."""
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if members:
+                weight, bias = weight[:members], bias[:members]
+            if layer:
+                x = (functional.layer_norm(x, x.shape[2:]) if self.layer_norm else x).relu_()
+            x = x.expand(len(weight), -1, -1).bmm(weight).add_(bias)
+        return x
+
+
 class Actor(nn.Module):
     """The network that is served. Its outputs come before TD3's tanh, or are DQN's Q values."""
 
@@ -122,11 +160,11 @@ class Actor(nn.Module):
         self.head = MLP(sizes, orthogonal=config.orthogonal_init)
 
     def forward(self, scaled_obs: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.encoder(scaled_obs)).squeeze(0)
+        outputs: Tensor = self.head(self.encoder(scaled_obs)[None]).squeeze(0)
         return outputs
 
     def outputs(self, obs: Array) -> Array:
         """For a batch of encoded observations, from NumPy to NumPy."""
         with torch.no_grad():
-            on_device = torch.from_numpy(obs).to(self.head.tensors[0].device)
+            on_device = torch.from_numpy(obs).to(self.head.weights[0].device)
             return self.forward(self.scaler(on_device)).cpu().numpy()

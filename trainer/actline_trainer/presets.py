@@ -38,7 +38,7 @@ PIXELS: Settings = {
 }
 
 TASKS: dict[str, Settings] = {
-    "Pendulum": {"gamma": 0.98, "n_step": 3, "tau": 0.02, "batch_size": 128, "eval_every": 1000},
+    "Pendulum": {"gamma": 0.95, "n_step": 3, "tau": 0.02, "batch_size": 128, "eval_every": 1000},
     "MountainCarContinuous": {"exploration": "ou", "noise": 0.5, "warmup_steps": 0},
     "PixelReach": {"frame_stack": 4, "gamma": 0.9, "tau": 0.02, "noise": 0.3},
 }

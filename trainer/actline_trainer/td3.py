@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actline_trainer.config import Config
-from actline_trainer.dense import MLP
-from actline_trainer.networks import Actor, make_encoder
+from actline_trainer.networks import MLP, Actor, make_encoder
 from actline_trainer.optimiser import Adam, Target
 from actline_trainer.replay import Batch
 from actline_trainer.spaces import Observations
@@ -46,7 +45,7 @@ class ActorCritic(nn.Module):
         return values.squeeze(2)
 
     def q1(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.critics.first_frozen(torch.cat([state[:1], action[None]], 2))
+        return self.critics.forward(torch.cat([state[:1], action[None]], 2), members=1)
 
 
 class TD3(nn.Module):
