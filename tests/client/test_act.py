@@ -83,10 +83,10 @@ def test_named_inputs_and_actions(admin, connect):
 def test_state_is_kept_until_reset_and_survives_a_failed_call(admin, connect):
     admin.push(policies.running_sum())
     policy = connect()
-    policy.act([1, 2])[:] = 99
+    policy.act(np.ones(2))[:] = 99
     with pytest.raises(ActlineError):
         policy.act([1, 2, 3])
-    assert policy.act([1, 2]).tolist() == [2, 4]
+    assert policy.act(np.ones(2)).tolist() == [2, 2]
     policy.reset()
     assert policy.act([1, 2]).tolist() == [1, 2]
 
@@ -105,3 +105,13 @@ def test_describe_is_the_servers(doubler, admin, connect):
     described = connect().describe()
     assert described["interface"]["inputs"][0]["shape"] == [2]
     assert described.items() <= admin.describe().items()
+
+
+def test_steps_that_look_alike_get_their_own_actions(admin, connect):
+    admin.push(policies.scale(1, output="argmax"))
+    policy, obs = connect(), np.float32([[1, 0], [0, 1]])
+    for _ in range(2):
+        assert policy.act(obs).tolist() == [0, 1]
+        assert policy.act(obs[::-1]).tolist() == [1, 0]
+        assert policy.act(obs, mask=[[False, True]] * 2).tolist() == [1, 1]
+        assert policy.act(np.int32([[-1, 0], [0, -1]])).tolist() == [1, 0]

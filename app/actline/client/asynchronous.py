@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from actline.client.admin import Admin
 from actline.client.episode import Actions, Observation
-from actline.client.remote import Remote, Reply
+from actline.client.remote import Remote
+from actline.client.reply import Reply
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -111,7 +112,7 @@ class AsyncClient(Remote[Connection]):
         return await self._exchange(connection, request)
 
     async def _exchange(self, connection: Connection, request: bytes) -> Reply:
-        reply = Reply()
+        reply = Reply(self._usual_reply)
         try:
             await connection.exchange(request, reply)
         finally:

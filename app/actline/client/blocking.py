@@ -1,7 +1,6 @@
 """The client for an ordinary control loop."""
 
 import socket
-from contextlib import suppress
 from time import monotonic
 from typing import Self
 
@@ -9,7 +8,10 @@ from numpy.typing import ArrayLike
 
 from actline.client.admin import Admin
 from actline.client.episode import Actions, Observation
-from actline.client.remote import READ_BYTES, Remote, Reply
+from actline.client.remote import Remote
+from actline.client.reply import Reply
+
+_READ_BYTES = 65536
 
 
 class Client(Remote[socket.socket], Admin):
@@ -59,14 +61,16 @@ class Client(Remote[socket.socket], Admin):
         return connection
 
     def _exchange(self, connection: socket.socket, request: bytes, deadline: float) -> Reply:
-        reply = Reply()
+        reply = Reply(self._usual_reply)
         try:
             connection.settimeout(_left(deadline))
-            with suppress(ConnectionError):  # A server that refuses early has still said why.
+            try:  # noqa: SIM105, as `suppress` would add a microsecond or two to every call.
                 connection.sendall(request)
+            except ConnectionError:
+                pass  # A server that refuses a request early has still said why.
             while not reply.complete:
                 connection.settimeout(_left(deadline))
-                reply.feed(connection.recv(READ_BYTES))
+                reply.feed(connection.recv(_READ_BYTES))
         finally:
             self._give_back(connection, reply)
         return reply

@@ -9,46 +9,17 @@ import ssl
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
-import httptools
 from numpy.typing import ArrayLike
 
 from actline.client.address import Address
 from actline.client.episode import Actions, Episode, Observation, as_actions, as_arrays
 from actline.client.errors import DeadlineExceeded, Unreachable, foreign_reply, refusal
+from actline.client.reply import Reply, Usual
 from actline.errors import ActlineError
 from actline.wire.msgpack import pack, unpack
+from actline.wire.stencil import Stencil
 
-READ_BYTES = 65536
 _FOREVER_MS = 1e9  # A socket cannot wait for infinity.
-
-
-class Reply:
-    """One HTTP reply, parsed as it arrives."""
-
-    def __init__(self) -> None:
-        self.complete = False
-        self.status = 0
-        self.keep_alive = False
-        self.chunks: list[bytes] = []
-        self._parser = httptools.HttpResponseParser(self)
-
-    def feed(self, data: bytes) -> None:
-        if not data:
-            raise ConnectionResetError("the connection closed before the reply was complete")
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            raise ConnectionError(f"the reply is not HTTP: {error}") from error
-        if self.complete:
-            del self._parser  # It refers back to us; spare the control loop a garbage collection.
-
-    def on_body(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)
-
-    def on_message_complete(self) -> None:
-        self.status = self._parser.get_status_code()
-        self.keep_alive = self._parser.should_keep_alive()
-        self.complete = self.status >= 200
 
 
 class Closable(Protocol):
@@ -87,6 +58,8 @@ class Remote(Episode, Generic[Connection]):
         headers = {**address.headers, "Content-Type": "application/msgpack"}
         lines = [f"POST {address.path}/act HTTP/1.1", *map(": ".join, headers.items())]
         self._head = "\r\n".join(lines).encode()
+        self._usual_requests: dict[float, Stencil | None] = {}
+        self._usual_reply: Usual | None = None
         self._idle: list[Connection] = []
         self._pid = os.getpid()
 
@@ -98,19 +71,42 @@ class Remote(Episode, Generic[Connection]):
             deadline_ms = self.deadline_ms
         if not deadline_ms > 0:
             raise self._failure(TimeoutError())
-        deadline_ms = float(min(deadline_ms, _FOREVER_MS))
+        if deadline_ms > _FOREVER_MS:
+            deadline_ms = _FOREVER_MS
         deadline = monotonic() + deadline_ms / 1000
-        fields: dict[str, Any] = {"obs": as_arrays(obs), "deadline_ms": deadline_ms}
-        fields.update(self._options)
+        usual = self._usual_requests.get(deadline_ms)
+        if usual and mask is None and self._state is None and (request := usual.fill(obs)):
+            return request, deadline
+        return self._encode(obs, mask, float(deadline_ms)), deadline
+
+    def _encode(self, obs: Observation, mask: ArrayLike | None, deadline_ms: float) -> bytes:
+        fields: dict[str, Any] = {
+            "obs": as_arrays(obs),
+            "deadline_ms": deadline_ms,
+            **self._options,
+        }
         if mask is not None:
             fields["mask"] = as_arrays(mask)
         if self._state is not None:
             fields["state"] = self._state
         body = pack(fields)
-        return b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body), deadline
+        request = b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body)
+        if "mask" not in fields and "state" not in fields:
+            self._usual_requests = {deadline_ms: Stencil.cut(request, obs)}
+        return request
 
     def _actions(self, reply: Reply, deadline: float) -> Actions:
-        body = b"".join(reply.chunks)
+        if reply.usual and reply.actions is not None:
+            actions, version, state = reply.actions, reply.usual.version, None
+        else:
+            actions, version, state = self._decode(reply)
+        if monotonic() > deadline:
+            raise self._failure(TimeoutError())
+        self.version, self._state = version, state
+        return actions
+
+    def _decode(self, reply: Reply) -> tuple[Actions, int, dict[str, Any] | None]:
+        body = b"".join(reply.body)
         if reply.status != 200:
             raise refusal(self._address.url, reply.status, body)
         try:
@@ -118,10 +114,10 @@ class Remote(Episode, Generic[Connection]):
             actions, version = as_actions(fields["actions"]), fields["version"]
         except (ActlineError, ValueError, KeyError, TypeError):
             raise foreign_reply(self._address.url, reply.status, body) from None
-        if monotonic() > deadline:
-            raise self._failure(TimeoutError())
-        self.version, self._state = version, fields.get("state")
-        return actions
+        if reply.keep_alive and "state" not in fields:
+            stencil = Stencil.cut(b"".join(reply.received), actions)
+            self._usual_reply = Usual(stencil, version) if stencil else None
+        return actions, version, fields.get("state")
 
     def _failure(self, error: OSError) -> ActlineError:
         if isinstance(error, TimeoutError):
