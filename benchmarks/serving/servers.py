@@ -114,8 +114,13 @@ def triton(model: Model, batching: bool) -> Iterator[Server]:
         command += ["--http-port", port, "--http-thread-count", 1]
         command += ["--allow-grpc=false", "--allow-metrics=false"]
         route = "/v2/models/default/infer"
-        with _running(name, command, env, folder, port, route, "/v2/health/ready") as server:
-            yield server
+        command += [f"--backend-config=python,shm-region-prefix-name={folder.name}"]
+        try:
+            with _running(name, command, env, folder, port, route, "/v2/health/ready") as server:
+                yield server
+        finally:
+            for region in Path("/dev/shm").glob(f"{folder.name}*"):  # Left if Triton was killed.
+                region.unlink()
 
 
 def _write_triton_model(folder: Path, model: Model, batching: bool) -> None:
@@ -162,7 +167,7 @@ def _running(name, command, env, folder, port, route, health="/") -> Iterator[Se
         finally:
             with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
                 process.terminate()
-                process.wait(5)
+                process.wait(2)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 

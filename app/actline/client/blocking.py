@@ -1,6 +1,7 @@
 """The client for an ordinary control loop."""
 
 import socket
+import ssl
 from time import monotonic
 from typing import Self
 
@@ -12,10 +13,16 @@ from actline.client.remote import Remote
 from actline.client.reply import Reply
 
 _READ_BYTES = 65536
+# Sleeping and waking take some 20 µs, so a client first watches for a quick reply. Where none
+# comes, because the server is far away or needs this very core, it does not try again for a while.
+_WATCH_SECONDS = 250e-6
+_CALLS_BETWEEN_TRIES = 500
 
 
 class Client(Remote[socket.socket], Admin):
     """A policy on an actline server: `Client(url).act(obs)`."""
+
+    _calls_until_watch = 1
 
     def act(
         self, obs: Observation, mask: ArrayLike | None = None, *, deadline_ms: float | None = None
@@ -68,12 +75,28 @@ class Client(Remote[socket.socket], Admin):
                 connection.sendall(request)
             except ConnectionError:
                 pass  # A server that refuses a request early has still said why.
+            if self._calls_until_watch > 0:
+                self._calls_until_watch -= 1
+            elif not _watch(connection, reply):
+                self._calls_until_watch = _CALLS_BETWEEN_TRIES
             while not reply.complete:
                 connection.settimeout(_left(deadline))
                 reply.feed(connection.recv(_READ_BYTES))
         finally:
             self._give_back(connection, reply)
         return reply
+
+
+def _watch(connection: socket.socket, reply: Reply) -> bool:
+    """Read without going to sleep, for a moment. Returns whether the whole reply came."""
+    until = monotonic() + _WATCH_SECONDS
+    connection.setblocking(False)
+    while not reply.complete and monotonic() < until:
+        try:
+            reply.feed(connection.recv(_READ_BYTES))
+        except (BlockingIOError, ssl.SSLWantReadError):
+            continue
+    return reply.complete
 
 
 def _left(deadline: float) -> float:
