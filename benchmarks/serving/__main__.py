@@ -18,6 +18,7 @@ ROWS = {
     "clients": comparisons.clients,
     "clients-bulk": partial(comparisons.clients, rows=256),
     "footprint": behaviour.footprint,
+    "robots": behaviour.robots,
     "swaps": behaviour.swaps,
     "swap-latency": behaviour.swap_latency,
     "neighbour": behaviour.neighbour,
@@ -30,8 +31,8 @@ def main(*rows: str, export: Path | None = None, rounds: int = 5, seconds: int =
     Parameters
     ----------
     rows
-        Any of fleet, latency, bulk, clients, clients-bulk, footprint, swaps, swap-latency and
-        neighbour. With no row and no export, all of them.
+        Any of fleet, latency, bulk, clients, clients-bulk, footprint, robots, swaps,
+        swap-latency and neighbour. With no row and no export, all of them.
     export
         An ONNX file with one float32 input, to race under the fleet's load.
     rounds

@@ -66,7 +66,7 @@ def as_triton_binary(obs: np.ndarray) -> Request:
 
 
 def wrk(
-    server: Server, request: Request, connections: int, seconds: int
+    server: Server, request: Request, connections: int, seconds: int, pause_ms: int = 0
 ) -> tuple[Timing, list[bytes]]:
     """The timing, and each distinct reply that came with status 200."""
     headers = {"Host": f"127.0.0.1:{server.port}", "Content-Length": len(request.body)}
@@ -78,17 +78,17 @@ def wrk(
         sent, received = Path(folder, "request"), Path(folder, "replies")
         sent.write_bytes(head.encode() + request.body)
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", HERE / "load.lua"]
-        timing = _timing([*command, server.url, "--", sent, received])
+        timing = _timing([*command, server.url, "--", sent, received, pause_ms])
         return timing, list(_replies(received))
 
 
-def hammer(server: Server, model: Model, encode, rows: int, connections: int):
+def hammer(server: Server, model: Model, encode, rows: int, connections: int, pause_ms: int = 0):
     """A function of seconds that puts this load on the server."""
     obs = model.observations(rows)
     request, expected = encode(obs), model.actions(obs)
 
     def run(seconds: int) -> Timing:
-        timing, replies = wrk(server, request, connections, seconds)
+        timing, replies = wrk(server, request, connections, seconds, pause_ms)
         if not replies or not all(agree(request.read(reply), expected) for reply in replies):
             raise SystemExit(f"{server.name} did not give the model's actions")
         return timing

@@ -55,7 +55,7 @@ class LocalPolicy(Episode):
         weights = self._choose()
         state = self._state and self._state["values"]
         rows = weights.reader.read(as_arrays(obs), mask, state)
-        outputs = weights.policy.run(rows.feeds)
+        outputs = weights.policy.run(weights.reader.feeds([rows]))
         if weights.policy.faulty_rows(outputs) is not None:
             raise ActlineError("The policy computed a non-finite action", "action_not_finite")
         if deadline_ms is not None and monotonic() - start > deadline_ms / 1000:
@@ -64,7 +64,7 @@ class LocalPolicy(Episode):
         values = weights.reader.next_state(outputs, index)
         self._weights, self.version = weights, weights.version
         self._state = {"values": values} if values else None
-        return as_actions(weights.reader.actions(outputs, index))
+        return as_actions(weights.reader.actions(outputs)[index])
 
     def describe(self) -> Json:
         weights = self._latest()

@@ -16,7 +16,7 @@ import numpy as np
 from actline.errors import ActlineError
 from actline.policy.interface import MASK, Interface, Tensor
 from actline.wire import json
-from actline.wire.http import RAW, Reply
+from actline.wire.http import RAW, Reply, header_lines
 from actline.wire.messages import ActRequest, Answer, Memory, Name
 
 _HEADER_LENGTH = "inference-header-content-length"
@@ -119,7 +119,7 @@ class InferExchange:
         headers = {"content-type": json.CONTENT_TYPE, "actline-version": version}
         if blobs:
             headers |= {"content-type": RAW, _HEADER_LENGTH: str(len(head))}
-        return Reply(b"".join([head, *blobs]), headers)
+        return Reply(b"".join([head, *blobs]), header_lines(headers))
 
 
 def pin(version: str | None) -> int | str | None:
