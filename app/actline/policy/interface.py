@@ -12,6 +12,12 @@ DType = Literal["float32", "float64", "uint8", "int32", "int64", "bool"]
 MASK = "mask"
 """The optional graph input of a discrete policy: bool [rows, choices], true where legal."""
 
+NO_ACTION = -(2**31)
+"""What a discrete output holds when its scores were not finite: the integers' NaN."""
+
+MANIFEST_KEY = "actline.manifest"
+SPEC_KEY = "actline.spec"
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -68,3 +74,5 @@ class Manifest(Frozen):
     """What intake changed or assumed, in sentences for whoever pushed the file."""
     metadata: dict[str, str] = {}
     """The exporter's own metadata, such as joint names."""
+    aliases: dict[str, str] = {}
+    """The pushed file's names for tensors that the interface calls something else."""
