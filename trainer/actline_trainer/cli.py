@@ -40,6 +40,7 @@ def train(
     out: Path | None = None,
     push: str | None = None,
     resume: Annotated[bool, Parameter(negative="")] = False,
+    resume_or_start: Annotated[bool, Parameter(negative="")] = False,
     config: Path | None = None,
     env_kwargs: EnvKwargs = None,
     as_json: AsJson = False,
@@ -59,6 +60,8 @@ def train(
         The URL of a server to publish weights to while training.
     resume
         Continue the run in --out from its checkpoint.
+    resume_or_start
+        Resume if --out holds a checkpoint, else start: one command for a job that is restarted.
     config
         A TOML file of settings. Flags override it.
     env_kwargs
@@ -69,12 +72,14 @@ def train(
     chosen = read_settings(config) if config else {}
     chosen |= settings.model_dump(exclude_unset=True) if settings else {}
     chosen |= {} if env_kwargs is None else {"env_kwargs": env_kwargs}
-    if resume and out is None:
+    if (resume or resume_or_start) and out is None:
         raise ActlineError("--resume needs --out, the folder of the run to continue", "no_run")
     out = out or Path("runs", re.sub(r"[^\w-]", "_", env_id) + time.strftime("-%Y%m%d-%H%M%S"))
 
     from actline_trainer import training
+    from actline_trainer.directory import RunDirectory
 
+    resume |= resume_or_start and RunDirectory(out).checkpoint.exists()
     show_log()
     interruption = Interruption()
     with logging_redirect_tqdm([log]):

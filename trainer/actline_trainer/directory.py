@@ -14,7 +14,6 @@ from actline_trainer.checkpoint import FORMAT, replacing, require_format
 from actline_trainer.config import Config
 from actline_trainer.presets import Settings, read_settings, validate
 
-LOCK = ".lock"
 # The others shape the networks, the replay or the environment, or what "best" means.
 CHANGEABLE = {
     *("steps", "device", "threads", "env_processes", "eval_every", "checkpoint_every"),
@@ -23,7 +22,7 @@ CHANGEABLE = {
 
 
 class Summary(BaseModel):
-    """summary.json. It is written with each new best policy, so it may be ahead of the checkpoint."""
+    """summary.json. It is written with each best policy, so it may be ahead of the checkpoint."""
 
     format: int = FORMAT
     env: str
@@ -40,10 +39,14 @@ class RunDirectory:
         self.path = path
         self.checkpoint = path / "checkpoint.safetensors"
         self.policy = path / "policy.onnx"
-        self._lock = FileLock(path / LOCK, blocking=False)
+        self._lock = FileLock(path / ".lock", blocking=False)
 
-    def require_empty(self) -> None:
-        if self.path.is_dir() and any(file.name != LOCK for file in self.path.iterdir()):
+    def require_unused(self) -> None:
+        """Hidden files are no run's results, and nor is a start that died before its checkpoint."""
+        names = {file.name for file in self.path.glob("[!.]*")}
+        if "summary.json" in names and not self._read_summary().steps:
+            names -= {"summary.json", "config.toml"}
+        if names:
             raise ActlineError(
                 f"{self.path} is not empty: pass --resume to continue its run, or another --out",
                 "out_exists",
@@ -53,13 +56,7 @@ class RunDirectory:
         """The saved settings with the `chosen` changes, and the summary for a new attempt."""
         if not self.checkpoint.is_file():
             raise ActlineError(f"nothing to resume: there is no {self.checkpoint}", "no_run")
-        path = self.path / "summary.json"
-        try:
-            fields = json.loads(path.read_bytes())
-            require_format(fields["format"], path)
-            summary = Summary.model_validate(fields)
-        except (OSError, KeyError, TypeError, ValueError) as error:
-            raise ActlineError(f"cannot read {path}: {error}", "checkpoint") from error
+        summary = self._read_summary()
         if summary.env != env_id:
             raise ActlineError(f"{self.path} is a run on {summary.env}, not {env_id}", "config")
         saved = validate(read_settings(self.path / "config.toml"))
@@ -95,3 +92,12 @@ class RunDirectory:
 
     def write_summary(self, summary: Summary) -> None:
         self.write("summary.json", summary.model_dump_json(indent=2).encode() + b"\n")
+
+    def _read_summary(self) -> Summary:
+        path = self.path / "summary.json"
+        try:
+            fields = json.loads(path.read_bytes())
+            require_format(fields["format"], path)
+            return Summary.model_validate(fields)
+        except (OSError, KeyError, TypeError, ValueError) as error:
+            raise ActlineError(f"cannot read {path}: {error}", "checkpoint") from error

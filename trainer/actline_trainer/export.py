@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 import orjson
+import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
@@ -72,7 +73,7 @@ class Export:
         return as_json(fields | self.provenance | {"layers": layers})
 
     def _probe(self, actions: Actions, sample: Array) -> Json:
-        outputs = self.actor.outputs(sample)
+        outputs = values(self.actor(self.actor.scaler(torch.from_numpy(sample))))
         if isinstance(actions, ContinuousActions):
             rows, chosen = np.arange(len(sample)), np.tanh(outputs)
         else:

@@ -4,8 +4,6 @@ import logging
 import math
 import threading
 
-import numpy as np
-
 from actline.policy.runtime import Policy
 from actline_trainer.checkpoint import load_checkpoint, save_checkpoint
 from actline_trainer.directory import RunDirectory, Summary
@@ -50,10 +48,9 @@ class Loop:
         if served and self.config.push_when == "better":
             self.bar = self.evaluator.mean_return(served)
             log.info("The served policy returns %.1f; nothing worse will be pushed", self.bar)
+        self.directory.write_summary(self.summary)
         self.directory.write_config(self.config)
-        if resume:
-            self.directory.write_summary(self.summary)
-        else:
+        if not resume:
             self._save()
         if self.summary.best_return is not None and self.config.push_when == "better":
             self._offer(self.directory.policy.read_bytes(), self.summary.best_return)
@@ -99,11 +96,9 @@ class Loop:
 
     def _export(self) -> Export:
         learner, summary = self.learner, self.summary
+        sample = learner.observations.zeros(1)
         if len(learner.replay):
             sample = learner.replay.newest(32).obs.cpu().numpy()
-        else:
-            dtype = np.uint8 if learner.observations.pixels else np.float32
-            sample = np.zeros((1, *learner.observations.shape), dtype)
         provenance = {"run": summary.run, "attempt": summary.attempt, "step": learner.updates}
         return Export(learner.actor, learner.observations, learner.actions, sample, provenance)
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 from actline.errors import ActlineError
 from actline.policy.interface import Array
 from actline_trainer.config import Config
+from actline_trainer.recording import recorded
 from actline_trainer.spaces import Observations
 
 SMALLEST_IMAGE = {"nature": 36, "vgg": 16}
@@ -163,8 +164,21 @@ class Actor(nn.Module):
         outputs: Tensor = self.head(self.encoder(scaled_obs)[None]).squeeze(0)
         return outputs
 
-    def outputs(self, obs: Array) -> Array:
-        """For a batch of encoded observations, from NumPy to NumPy."""
-        with torch.no_grad():
-            on_device = torch.from_numpy(obs).to(self.head.weights[0].device)
-            return self.forward(self.scaler(on_device)).cpu().numpy()
+
+class Predictor:
+    """An actor's outputs for a fixed number of encoded observations, from NumPy to NumPy."""
+
+    def __init__(self, actor: Actor, example: Array) -> None:
+        self.actor = actor
+        device = actor.head.weights[0].device
+        self._obs = torch.tensor(example, device=device)
+        self._run = recorded(self._forward, device)
+
+    def __call__(self, obs: Array) -> Array:
+        """The result is overwritten by the next call."""
+        self._obs.copy_(torch.from_numpy(obs))
+        return self._run().cpu().numpy()
+
+    @torch.no_grad()
+    def _forward(self) -> Tensor:
+        return self.actor.forward(self.actor.scaler(self._obs))

@@ -16,6 +16,7 @@ from actline_trainer.config import Config
 from actline_trainer.environments import Env, Resumable, make_env, stack_frames
 from actline_trainer.exploration import Explorer
 from actline_trainer.learner import Learner
+from actline_trainer.networks import Predictor
 from actline_trainer.replay import Episode
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Simulators:
         vector_env = AsyncVectorEnv if config.env_processes else SyncVectorEnv
         # Resetting by hand keeps an episode's last observation apart from the next one's first.
         self.envs = vector_env(copies, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+        self.predict = Predictor(learner.actor, learner.observations.zeros(config.envs))
         self.explorer = Explorer(learner.actions, config)
         self.episodes = [Episode(learner.replay) for _ in copies]
         self.returns = np.zeros(config.envs)
@@ -52,7 +54,7 @@ class Simulators:
         if learner.steps < self.config.warmup_steps:
             actions = self.explorer.uniform()
         else:
-            outputs = learner.actor.outputs(self.obs)
+            outputs = self.predict(self.obs)
             if not np.isfinite(outputs).all():
                 raise learner.diverged("the actor's output")
             actions = self.explorer.explore(outputs, learner.steps)

@@ -28,6 +28,7 @@ class Observations:
     def __init__(self, space: Space[Any]) -> None:
         self.named = isinstance(space, spaces.Dict)
         self.pixels = is_image(space)
+        self.dtype = np.uint8 if self.pixels else np.float32
         self.channels_last = False
         self.inputs: dict[str, tuple[int, ...]] = {}
         """The served policy's inputs and their shapes."""
@@ -54,11 +55,13 @@ class Observations:
         parts = [obs[name] for name in self.inputs] if self.named else [obs]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
+    def zeros(self, rows: int) -> Array:
+        return np.zeros((rows, *self.shape), self.dtype)
+
     def feeds(self, obs: Any) -> Arrays:
         """The served policy's inputs for one of the environment's observations."""
-        dtype = np.uint8 if self.pixels else np.float32
         parts = obs if self.named else {"obs": obs}
-        return {name: np.asarray(parts[name], dtype)[None] for name in self.inputs}
+        return {name: np.asarray(parts[name], self.dtype)[None] for name in self.inputs}
 
     def decode(self, rows: Array) -> Arrays:
         """The served policy's inputs for a batch of encoded observations."""
@@ -82,9 +85,10 @@ class ContinuousActions:
             )
         self.size = self.columns = len(self.low)
         self.dtype = space.dtype
+        self._half_span = (self.high - self.low) / 2
 
     def to_env(self, actions: Array) -> Array:
-        scaled: Array = self.low + (actions + 1) / 2 * (self.high - self.low)
+        scaled: Array = self.low + (actions + 1) * self._half_span
         return np.minimum(scaled, self.high).astype(self.dtype)
 
 

@@ -51,7 +51,7 @@ def train(
         config, summary = directory.resume(env_id, chosen)
         chosen = config.model_dump()
     else:
-        directory.require_empty()
+        directory.require_unused()
     learner = make_learner(env_id, chosen)
     config = learner.config
     seed_globals(config)
@@ -59,7 +59,7 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(closing(directory)).lock()
         if not resume:
-            directory.require_empty()  # another run may have come and gone before the lock
+            directory.require_unused()  # another run may have come and gone before the lock
         source = stack.enter_context(closing(Simulators(env_id, learner)))
         evaluator = stack.enter_context(closing(Evaluator(env_id, config)))
         publisher = None
