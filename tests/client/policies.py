@@ -39,10 +39,10 @@ def hybrid():
 
 
 def chunks():
-    """Two steps of actions at once: obs, then -obs."""
-    graph = """(float[N, 2] obs) => (float[N, 2, 2] actions) {
+    """Two steps of actions at once: x, then -x."""
+    graph = """(float[N, 2] x) => (float[N, 2, 2] actions) {
         axis = Constant <value_ints = [1]> ()
-        first = Unsqueeze(obs, axis)
+        first = Unsqueeze(x, axis)
         second = Neg(first)
         actions = Concat <axis = 1> (first, second)
     }"""

@@ -115,3 +115,8 @@ def test_steps_that_look_alike_get_their_own_actions(admin, connect):
         assert policy.act(obs[::-1]).tolist() == [1, 0]
         assert policy.act(obs, mask=[[False, True]] * 2).tolist() == [1, 1]
         assert policy.act(np.int32([[-1, 0], [0, -1]])).tolist() == [1, 0]
+
+
+def test_an_input_keeps_the_name_that_its_file_gave_it(admin, connect):
+    admin.push(policies.chunks())
+    assert connect().act({"x": [1, 2]}).tolist() == [[1, 2], [-1, -2]]

@@ -157,6 +157,15 @@ def test_tasks_get_their_own_answers_even_beside_cancelled_ones(doubler, server,
     assert [action[0] for action in asyncio.run(main())] == list(range(0, 100, 2))
 
 
+def test_an_async_client_outlives_its_event_loop(doubler, server, name):
+    script = f"""if True:
+        import asyncio, actline
+        client = actline.AsyncClient({server.url!r}, policy={name!r})
+        assert [asyncio.run(client.act([n, 0]))[0] for n in (1, 2)] == [2, 4]
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_forked_child_leaves_its_parents_connection_alone(doubler, relay, name):
     script = f"""if True:
         import os, sys, actline

@@ -95,6 +95,12 @@ def test_named_tensors_and_a_mask(admin, triton, auth, name, binary):
     assert_array_equal(result.as_numpy("grip"), np.int64([0]), strict=True)
 
 
+def test_an_input_keeps_the_name_that_its_file_gave_it(admin, triton, auth, name):
+    admin.push(policies.chunks())
+    result = triton.infer(name, tensors({"x": ROW}), **auth)
+    assert result.as_numpy("actions").tolist() == [[[1, 2], [-1, -2]]]
+
+
 def test_state_goes_back_to_the_version_that_made_it(admin, triton, auth, name):
     admin.push(policies.running_sum(1))
     first = triton.infer(name, tensors({"obs": ROW}), **auth)

@@ -19,23 +19,25 @@ T = TypeVar("T")
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
+    _loop: asyncio.AbstractEventLoop
     _reply: Reply
     _answered: asyncio.Future[None] | None = None
 
     def exchange(self, request: bytes, reply: Reply) -> asyncio.Future[None]:
         """Send `request`. The result is done when `reply` is complete."""
-        if self._transport.is_closing():
+        if self._transport.is_closing() or self._loop is not asyncio.get_running_loop():
             raise ConnectionResetError("the connection closed")
         self._reply = reply
-        self._answered = asyncio.get_running_loop().create_future()
+        self._answered = self._loop.create_future()
         self._transport.write(request)
         return self._answered
 
     def close(self) -> None:
-        self._transport.abort()
+        if not self._loop.is_closed():
+            self._transport.abort()
 
     def connection_made(self, transport: Any) -> None:
-        self._transport = transport
+        self._transport, self._loop = transport, asyncio.get_running_loop()
 
     def data_received(self, data: bytes) -> None:
         if self._answered is None or self._answered.done():
@@ -63,7 +65,7 @@ def _in_thread(
 
 
 class AsyncClient(Remote[Connection]):
-    """`Client` with every call awaited, but for `reset`. Use it within one event loop."""
+    """`Client` with every call awaited, but for `reset`."""
 
     describe = _in_thread(Admin.describe)
     push = _in_thread(Admin.push)

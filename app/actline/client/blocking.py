@@ -71,9 +71,9 @@ class Client(Remote[socket.socket], Admin):
         reply = Reply(self._usual_reply)
         try:
             connection.settimeout(_left(deadline))
-            try:  # noqa: SIM105, as `suppress` would add a microsecond or two to every call.
+            try:  # noqa: SIM105  # `suppress` would add a microsecond or two to every call.
                 connection.sendall(request)
-            except ConnectionError:
+            except (ConnectionError, ssl.SSLEOFError):
                 pass  # A server that refuses a request early has still said why.
             if self._calls_until_watch > 0:
                 self._calls_until_watch -= 1

@@ -25,7 +25,7 @@ class Weights:
         self.version = version
         self.sha256 = sha256(onnx).hexdigest()
         self.policy = Policy(onnx)
-        self.reader = RowReader(self.policy.interface)
+        self.reader = RowReader(self.policy.interface, aliases=self.policy.manifest.aliases)
 
 
 class Follower:

@@ -55,7 +55,10 @@ class _Conversation:
         message = msgpack.unpack(frame) if frame else None
         if not isinstance(message, dict):
             raise ActlineError("Send a binary frame that holds a msgpack map", "bad_request")
-        if _convert_reset(message.pop("reset", False)):
+        reset = message.pop("reset", False)
+        if not isinstance(reset, bool):
+            raise ActlineError("reset must be true or false", "bad_request")
+        if reset:
             self._state = None
         request = _to_request(message)
         request.state = request.state or self._state
@@ -79,12 +82,6 @@ def _to_request(message: dict[Any, Any]) -> ActRequest:
         return msgpack.to_request(message)
     mask = message.pop(MASK, None)
     return ActRequest(message, mask)
-
-
-def _convert_reset(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ActlineError("reset must be true or false", "bad_request")
-    return value
 
 
 def _chunk(values: Array, action: Action) -> Array:
