@@ -283,3 +283,22 @@ def test_the_same_bits_alone_in_any_batch_and_in_any_encoding(server, sizes, act
     assert msgpack.unpack(packed.content)["actions"].tobytes() == mixed.tobytes()
     for row in {0, len(obs) // 2, len(obs) - 1}:
         assert routes.post(content=obs[row].tobytes(), headers=RAW).content == mixed[row].tobytes()
+
+
+def test_an_input_answers_to_its_name_in_the_pushed_file(acting):
+    acting.serving(from_text("g (float[n, 1] joints) => (float[n, 1] y) { y = Neg(joints) }"))
+    assert acting.act({"joints": [2]}).json()["actions"] == [-2]
+    assert refusal(acting.act({"joints": [2], "obs": [3]})) == (422, "obs_names")
+
+
+def test_like_msgpack_requests_each_get_their_own_answer(acting):
+    def act(value, **fields):
+        body = msgpack.pack({"obs": np.float32([value, 0, 0]), **fields})
+        reply = msgpack.unpack(acting.post(content=body, headers=MSGPACK).content)
+        return reply["actions"].tolist(), reply["version"]
+
+    acting.serving(shifted(1))
+    assert [act(1, version=1), act(2, version=1)] == [([2, 1], 1), ([3, 1], 1)]
+    acting.serving(shifted(2))
+    assert [act(1, version=2), act(2, version=2)] == [([3, 2], 2), ([4, 2], 2)]
+    assert act(5, version=1) == ([6, 1], 1)

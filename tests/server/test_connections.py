@@ -112,9 +112,7 @@ def test_a_client_that_leaves_harms_nobody(echo):
 
 
 def test_a_body_over_the_limit_is_refused_before_it_is_sent(echo, wire):
-    wire.send(
-        f"POST {echo.act_path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 3000001\r\n\r\n".encode()
-    )
+    wire.send(f"POST {echo.act_path} HTTP/1.1\r\nContent-Length: 3000001\r\n\r\n".encode())
     status, _, body = wire.reply()
     assert (status, body["code"]) == (413, "too_large")
 
@@ -122,9 +120,7 @@ def test_a_body_over_the_limit_is_refused_before_it_is_sent(echo, wire):
 @pytest.mark.parametrize("path", ["/act", "/weights", "/canary"])
 def test_an_endless_chunked_body_is_refused(wire, path):
     method = "PUT" if path == "/canary" else "POST"
-    wire.send(
-        f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
-    )
+    wire.send(f"{method} {path} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode())
     wire.send((b"10000\r\n" + bytes(0x10000) + b"\r\n") * 50)
     assert wire.reply()[2]["code"] == "too_large"
 

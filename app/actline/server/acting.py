@@ -1,12 +1,15 @@
 """The one act path. Every transport decodes a request, hands it in here and encodes the outcome."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from actline.errors import ActlineError
 from actline.policy.interface import Interface
-from actline.server.batcher import Batcher, Done
+from actline.server.batcher import Batcher
 from actline.server.catalog import Catalog, Deployment, no_policy
 from actline.server.fleet import Fleet
+from actline.server.jobs import Done
 from actline.server.settings import Settings
 from actline.wire import json
 from actline.wire.http import Exchange
@@ -24,21 +27,15 @@ class ActPath:
         self._max_rows = settings.max_rows
         self._waiting_for_load: set[asyncio.Task[None]] = set()
 
-    def decode(self, exchange: Exchange, body: bytes) -> ActRequest:
-        """Decode a body, unless it is JSON that holds far too much: objects take 30x their text."""
-        if len(body) > _COUNT_BEFORE_DECODING and json.is_json(body):
-            loaded = self._catalog[exchange.policy].loaded.values()
-            widest = max((_values_in_row(each.policy.interface) for each in loaded), default=1)
-            if json.count_values(body) > 2 * self._max_rows * widest:
-                message = f"The request holds more than the limit of {self._max_rows} rows"
-                raise ActlineError(message, "too_many_rows", 413)
-        return exchange.decode(body)
+    def decoder(self, exchange: Exchange, length: int) -> Callable[[bytes], ActRequest]:
+        """What decodes a body of this length."""
+        is_large = length > _COUNT_BEFORE_DECODING
+        return partial(self._decode_large, exchange) if is_large else exchange.decode
 
     def submit(self, policy: str, request: ActRequest, arrived: float, done: Done) -> None:
         """Raise a refusal now, or call `done` later. `arrived` is the first byte's time."""
-        deployment = self._catalog[policy]
-        version = self.choose(deployment, request)
-        if batcher := deployment.loaded.get(version):
+        deployment = self._catalog.deployments.get(policy) or self._catalog[policy]
+        if batcher := deployment.loaded.get(self.choose(deployment, request)):
             batcher.submit(request, arrived, done)
         else:
             task = asyncio.create_task(self._submit_once_loaded(policy, request, arrived, done))
@@ -74,6 +71,16 @@ class ActPath:
             batcher = await deployment.batcher(version)
             if version == self.choose(deployment, request):  # No rollback came in between.
                 return batcher
+
+    def _decode_large(self, exchange: Exchange, body: bytes) -> ActRequest:
+        """Refuse JSON that holds far too much before it becomes objects 30 times its size."""
+        if json.is_json(body):
+            loaded = self._catalog[exchange.policy].loaded.values()
+            widest = max((_values_in_row(each.policy.interface) for each in loaded), default=1)
+            if json.count_values(body) > 2 * self._max_rows * widest:
+                message = f"The request holds more than the limit of {self._max_rows} rows"
+                raise ActlineError(message, "too_many_rows", 413)
+        return exchange.decode(body)
 
     async def _submit_once_loaded(
         self, policy: str, request: ActRequest, arrived: float, done: Done

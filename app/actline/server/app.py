@@ -62,10 +62,10 @@ async def _valid_name(name: Annotated[str, fastapi.Path(pattern=f"^{POLICY_NAME}
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    reply = service_of(request).refuse(_as_refusal(request, error))
+    response = respond(service_of(request).refuse(_as_refusal(request, error)))
     if isinstance(error, HTTPException):
-        reply.headers.update(error.headers or {})
-    return respond(reply)
+        response.headers.update(error.headers or {})
+    return response
 
 
 def _as_refusal(request: Request, error: Exception) -> Exception:

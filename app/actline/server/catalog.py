@@ -10,6 +10,7 @@ from actline.policy.interface import Arrays
 from actline.policy.runtime import Policy
 from actline.server.batcher import Batcher, Resources
 from actline.server.logs import log
+from actline.server.metrics import QUEUE_ROWS
 from actline.server.traffic import Traffic
 from actline.store.policies import PolicyStore
 from actline.store.rollout import DEFAULT_POLICY, Rollout
@@ -114,6 +115,11 @@ class Catalog:
         if name not in self.deployments:
             raise no_policy(name, 503 if name == DEFAULT_POLICY else 404)
         return self.deployments[name]
+
+    def measure_queues(self) -> None:
+        for name, deployment in self.deployments.items():
+            rows = sum(batcher.waiting_rows for batcher in deployment.loaded.values())
+            self._resources.metrics.series(QUEUE_ROWS, name).set(rows)
 
     def sync(self) -> None:
         """Catch up with the store. Blocks; any thread but the event loop's may call it."""

@@ -10,6 +10,8 @@ from actline.errors import ActlineError
 from actline.server.service import Service
 from actline.wire.http import Reply
 
+_CLOSE = b"connection: close\r\n"
+
 
 class Connection(HttpToolsProtocol):
     """Gives each request the state `arrived` (its first byte's time) and `draining`."""
@@ -106,9 +108,7 @@ def header_map(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return {name.decode("latin-1").lower(): value.decode("latin-1").strip() for name, value in raw}
 
 
-def serialise(reply: Reply, keep_alive: bool) -> bytes:
-    head = "" if keep_alive else "connection: close\r\n"
-    for name, value in reply.headers.items():
-        head += f"{name}: {value}\r\n"
+def serialise(reply: Reply, keep_alive: bool = True) -> bytes:
     status, body = STATUS_LINE[reply.status], reply.body
-    return b"%b%bcontent-length: %d\r\n\r\n%b" % (status, head.encode("latin-1"), len(body), body)
+    headers = reply.headers if keep_alive else reply.headers + _CLOSE
+    return b"%b%bcontent-length: %d\r\n\r\n%b" % (status, headers, len(body), body)

@@ -1,38 +1,52 @@
 """Answers plain act requests straight from the socket, and leaves all else to uvicorn and FastAPI.
 
 One request is in hand at a time. Bytes that arrive behind it wait, which keeps replies in order.
+This is the hottest code in the server: each call added here costs about 1% of its throughput.
 """
 
 import asyncio
 from time import monotonic
+from typing import cast
 
 from actline.server.connection import Connection, serialise
-from actline.server.lanes import LONGEST_HEAD, Lane, lane_for
+from actline.server.lanes import Lane, lanes_of
 from actline.wire.messages import ActRequest, Answer
 
 
 class FastLane(Connection):
-    _request: ActRequest
+    # Slots stay quick to reach, however many attributes uvicorn's class has.
+    __slots__ = ("_closes_next", "_is_clear", "_lane", "_lanes", "_request", "_submit", "_waiting")
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._lane: Lane | None = None
+        self._request: ActRequest | None = None
+        self._is_clear = True
+        """Nothing is in hand, waiting or unsent, so the next bytes begin a request."""
         self._parts: list[bytes] = []
         self._missing = 0
-        self._arrived = self._waiting_since = 0.0
         self._waiting = b""
+        self._began = self._waiting_since = 0.0
         self._closes_next = self.server_state.lame_duck
         super().connection_made(transport)
+        self._lanes = lanes_of(self.service)
+        self._submit = self.service.acts.submit
 
     def data_received(self, data: bytes) -> None:
-        if self._missing:
-            self.active_at = monotonic()
-            self._read_body(data)
-        elif self.is_parsing or (self.cycle is not None and not self.cycle.response_complete):
-            super().data_received(data)
-        elif self._lane or self._waiting or self.flow.write_paused:
-            self._set_aside(data)
+        if not self._is_clear:
+            self._continue(data)
+            return
+        self._is_clear = False
+        self.active_at = now = monotonic()
+        head, gap, body = data.partition(b"\r\n\r\n")
+        lane = self._lanes[head]
+        if lane and gap and lane.body_length == len(body):
+            self._act(lane, body, now)
         else:
-            self._read_request(data, monotonic())
+            self._begin(data, now)
+
+    def pause_writing(self) -> None:
+        self._is_clear = False
+        super().pause_writing()
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -53,56 +67,69 @@ class FastLane(Connection):
     def is_answering(self) -> bool:
         return self._lane is not None or super().is_answering()
 
-    def _read_request(self, data: bytes, arrived: float) -> None:
-        end = data.find(b"\r\n\r\n", 0, LONGEST_HEAD) + 4
-        self._lane = lane = lane_for(self.service, data[:end])
-        if lane is None:
-            super().data_received(data)
+    def _act(self, lane: Lane, body: bytes, arrived: float) -> None:
+        self._lane = lane
+        try:
+            self._request = request = lane.decode(body)
+            self._submit(lane.policy, request, arrived, self._reply)
+        except Exception as error:
+            self._reply(error)
+
+    def _reply(self, outcome: Answer | Exception) -> None:
+        lane, request, transport = self._lane, self._request, self.transport
+        self._lane = self._request = None
+        if lane is None or transport.is_closing():
             return
-        self.active_at = self._arrived = arrived
-        if len(data) - end == lane.body_length:
-            self._act(lane, data[end:])
+        try:
+            if type(outcome) is not Answer or request is None:
+                raise cast(Exception, outcome)
+            reply = lane.encode(request, outcome)
+        except Exception as error:
+            reply = self.service.refuse(error)
+        if self._closes_next or not lane.keep_alive:
+            transport.write(serialise(reply, keep_alive=False))
+            transport.close()
+            return
+        if self._waiting:
+            self.loop.call_soon(self._read_waiting)
         else:
-            self._missing = lane.body_length
-            self._read_body(data[end:])
+            self._is_clear = not self.flow.write_paused
+        transport.write(serialise(reply))
+
+    def _continue(self, data: bytes) -> None:
+        if self._missing:
+            self.active_at = monotonic()
+            self._read_body(data)
+        elif self.is_parsing or super().is_answering():
+            super().data_received(data)
+        elif self._lane or self._waiting or self.flow.write_paused:
+            self._set_aside(data)
+        else:
+            self._begin(data, monotonic())
+
+    def _begin(self, data: bytes, arrived: float) -> None:
+        """Start a request that may be for uvicorn, incomplete, or followed by others."""
+        head, gap, body = data.partition(b"\r\n\r\n")
+        self._lane = self._lanes[head] if gap else None
+        if self._lane is None:
+            super().data_received(data)
+        else:
+            self.active_at, self._began, self._missing = (
+                monotonic(),
+                arrived,
+                self._lane.body_length,
+            )
+            self._read_body(body)
 
     def _read_body(self, data: bytes) -> None:
-        assert self._lane
         part, rest = data[: self._missing], data[self._missing :]
         self._parts.append(part)
         self._missing -= len(part)
         if rest:
             self._set_aside(rest)
-        if not self._missing:
+        if self._lane and not self._missing:
             body, self._parts = b"".join(self._parts), []
-            self._act(self._lane, body)
-
-    def _act(self, lane: Lane, body: bytes) -> None:
-        acts = self.service.acts
-        try:
-            self._request = request = acts.decode(lane.exchange, body)
-            acts.submit(lane.exchange.policy, request, self._arrived, self._reply)
-        except Exception as error:
-            self._reply(error)
-
-    def _reply(self, outcome: Answer | Exception) -> None:
-        lane, self._lane = self._lane, None
-        if lane is None or self.transport.is_closing():
-            return
-        if isinstance(outcome, Exception):
-            reply = self.service.refuse(outcome)
-        else:
-            try:
-                reply = lane.exchange.encode(self._request, outcome)
-            except Exception as error:
-                reply = self.service.refuse(error)
-        self._request = _NO_REQUEST
-        keep_alive = lane.keep_alive and not self._closes_next
-        self.transport.write(serialise(reply, keep_alive))
-        if not keep_alive:
-            self.transport.close()
-        elif self._waiting:
-            self.loop.call_soon(self._read_waiting)
+            self._act(self._lane, body, self._began)
 
     def _set_aside(self, data: bytes) -> None:
         if not self._waiting:
@@ -113,11 +140,7 @@ class FastLane(Connection):
     def _read_waiting(self) -> None:
         is_free = not (self._lane or self.flow.write_paused or self.transport.is_closing())
         if self._waiting and is_free:
-            data, self._waiting = self._waiting, b""
-            since = self._waiting_since
+            data, since, self._waiting = self._waiting, self._waiting_since, b""
             self.flow.resume_reading()
-            self._read_request(data, since)
-            self._waiting_since, self.active_at = since, monotonic()
-
-
-_NO_REQUEST = ActRequest(None)
+            self._begin(data, since)
+            self._waiting_since = since

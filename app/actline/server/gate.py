@@ -6,8 +6,8 @@ import numpy as np
 
 from actline.errors import ActlineError
 from actline.policy.interface import Arrays
-from actline.server.batcher import Batcher, joined
-from actline.server.traffic import difference, fresh_feeds, usable_rows
+from actline.server.batcher import Batcher
+from actline.server.traffic import difference, fresh_rows, usable_rows
 
 _MOST_BYTES = 2**20
 
@@ -24,11 +24,11 @@ class Gate:
         for sample in samples:
             with suppress(ActlineError):  # Sampled under an earlier interface.
                 if size < _MOST_BYTES:
-                    fitting.append(fresh_feeds(active.reader, sample))
+                    fitting.append(fresh_rows(active.reader, sample))
                     size += sum(array.nbytes for array in sample.values())
         if fitting:
             with suppress(ActlineError):  # No fault of the new weights, which may be the cure.
-                self._expected = active.policy.run(feeds := joined(fitting))
+                self._expected = active.policy.run(feeds := active.reader.feeds(fitting))
                 self.feeds = feeds
 
     def judge(self, outputs: Arrays, max_change: float | None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache
 
 import httptools
 import msgspec
@@ -12,10 +12,12 @@ from actline.server.connection import header_map
 from actline.server.routes.common import POLICY_NAME
 from actline.server.service import Service
 from actline.store.rollout import DEFAULT_POLICY
-from actline.wire.http import ActExchange, Exchange
+from actline.wire.http import ActExchange, Exchange, Reply
 from actline.wire.kserve import InferExchange
+from actline.wire.messages import ActRequest, Answer
 
-LONGEST_HEAD = 4096
+_LONGEST_HEAD = 4096
+_MOST_HEADS = 8192
 
 _EXCHANGES: dict[str, Callable[[re.Match[str], Mapping[str, str]], Exchange]] = {
     rf"(?:/policies/({POLICY_NAME}))?/act": lambda path, headers: ActExchange(
@@ -29,13 +31,32 @@ _UNUSUAL_HEADERS = {"transfer-encoding", "expect", "upgrade"}
 
 
 class Lane(msgspec.Struct, frozen=True):
-    exchange: Exchange
+    policy: str
+    decode: Callable[[bytes], ActRequest]
+    encode: Callable[[ActRequest, Answer], Reply]
     body_length: int
     keep_alive: bool
 
 
-@lru_cache(maxsize=8192)
-def lane_for(service: Service, head: bytes) -> Lane | None:
+class Lanes(dict[bytes, Lane | None]):
+    """By a request's head, without the blank line that ends it."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def __missing__(self, head: bytes) -> Lane | None:
+        if len(head) > _LONGEST_HEAD:
+            return None
+        if len(self) >= _MOST_HEADS:
+            self.clear()
+        self[head] = lane = _judge(self._service, head + b"\r\n\r\n")
+        return lane
+
+
+lanes_of = cache(Lanes)
+
+
+def _judge(service: Service, head: bytes) -> Lane | None:
     """None for all but a plain, permitted act request: the ordinary route words every refusal."""
     if not head.startswith(b"POST /") or len(head) > service.settings.max_header_bytes:
         return None
@@ -45,10 +66,12 @@ def lane_for(service: Service, head: bytes) -> Lane | None:
         length = int(headers.get("content-length", 0))
         if _UNUSUAL_HEADERS & headers.keys() or not 0 < length <= service.settings.max_act_bytes:
             return None
-        for pattern, exchange in _EXCHANGES.items():
+        for pattern, make_exchange in _EXCHANGES.items():
             if path := re.fullmatch(pattern, request.url):
                 service.access.require(service.access.to_act, headers)
-                return Lane(exchange(path, headers), length, request.keep_alive)
+                exchange = make_exchange(path, headers)
+                decode = service.acts.decoder(exchange, length)
+                return Lane(exchange.policy, decode, exchange.encode, length, request.keep_alive)
     except (ActlineError, httptools.HttpParserError, httptools.HttpParserUpgrade):
         pass
     return None

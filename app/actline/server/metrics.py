@@ -42,11 +42,11 @@ BATCH_ROWS = Family(
     "Rows in one run of a model.",
     (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096),
 )
-REQUESTS = Family("actline_requests", "counter", "policy", "Act requests answered with actions.")
 REJECTIONS = Family("actline_rejections", "counter", "code", "Requests answered with an error.")
 PUSHES = Family("actline_pushes", "counter", "policy", "New versions stored.")
 QUEUE_ROWS = Family("actline_queue_rows", "gauge", "policy", "Rows waiting for a model.")
-_FAMILIES = (REQUESTS, LATENCY, BATCH_ROWS, QUEUE_ROWS, REJECTIONS, PUSHES)
+_REQUESTS = Family("actline_requests", "counter", "policy", "Act requests answered with actions.")
+_FAMILIES = (LATENCY, BATCH_ROWS, QUEUE_ROWS, REJECTIONS, PUSHES)
 
 Cells = dict[str, dict[str, list[float]]]
 """By family, then by label: the count in each bucket, if it has any, and last the sum."""
@@ -62,9 +62,14 @@ class Series:
     def add(self, amount: float = 1) -> None:
         self._cells[-1] += amount
 
-    def observe(self, value: float) -> None:
-        self._cells[bisect_left(self._bounds, value)] += 1
-        self._cells[-1] += value
+    def set(self, value: float) -> None:
+        self._cells[-1] = value
+
+    def observe(self, values: list[float]) -> None:
+        cells, bounds = self._cells, self._bounds
+        for value in values:
+            cells[bisect_left(bounds, value)] += 1
+        cells[-1] += sum(values)
 
 
 class Metrics:
@@ -89,6 +94,8 @@ class Metrics:
     def render(self, extra: Iterable[Metric]) -> bytes:
         totals = self._totals()
         families = [_family(family, totals[family.name]) for family in _FAMILIES]
+        answered = {policy: [sum(cells[:-1])] for policy, cells in totals[LATENCY.name].items()}
+        families.append(_family(_REQUESTS, answered))
         return generate_latest(_Collected([*families, *extra]))
 
     def _totals(self) -> Cells:

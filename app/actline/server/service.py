@@ -81,6 +81,7 @@ class Service:
         """Share metrics, and do not outlive the supervisor: an orphan would keep the port."""
         supervisor = multiprocessing.parent_process()
         while supervisor and supervisor.is_alive():
+            self.catalog.measure_queues()
             with suppress(OSError):
                 self.metrics.publish()
             await asyncio.sleep(_PUBLISH_SECONDS)

@@ -11,6 +11,7 @@ import numpy as np
 from actline.policy.interface import MASK, Action, Array, Arrays, Interface
 from actline.policy.rows import RowReader
 from actline.policy.runtime import Policy
+from actline.policy.tensors import Rows
 from actline.server.batcher import Batcher, Resources
 
 _SAMPLE_EVERY = 0.02
@@ -82,10 +83,10 @@ class Traffic:
         self.shadow_report = new
 
 
-def fresh_feeds(reader: RowReader, sample: Arrays) -> Arrays:
+def fresh_rows(reader: RowReader, sample: Arrays) -> Rows:
     """Sampled rows as at the start of an episode: one version's memory never feeds another."""
     obs = {name: array for name, array in sample.items() if name != MASK}
-    return reader.read(obs, sample.get(MASK)).feeds
+    return reader.read(obs, sample.get(MASK))
 
 
 def usable_rows(policy: Policy, outputs: Arrays) -> Array:
@@ -113,7 +114,7 @@ def _compare(active: Batcher, shadow: Batcher, sample: Arrays) -> ShadowReport:
     rows = len(next(iter(sample.values())))
     report = ShadowReport(shadow.version, active.version, failed_rows=rows)
     try:
-        feeds = fresh_feeds(active.reader, sample)
+        feeds = active.reader.feeds([fresh_rows(active.reader, sample)])
         old, new = active.policy.run(feeds), shadow.policy.run(feeds)
         usable = usable_rows(active.policy, old) & usable_rows(shadow.policy, new)
         changes = [difference(action, old, new) for action in active.policy.interface.actions]

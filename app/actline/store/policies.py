@@ -104,12 +104,12 @@ class PolicyStore:
         """The versions whose weights are stored, oldest first."""
         columns = versions.c["version", "sha256", "size", "run", "attempt", "step", "created"]
         stored = select(weights.c.version).where(weights.c.policy == policy)
-        query = select(columns).where(versions.c.policy == policy, versions.c.version.in_(stored))
+        query = select(*columns).where(versions.c.policy == policy, versions.c.version.in_(stored))
         return self._rows(query.order_by(versions.c.version))
 
     def audit(self, policy: str, limit: int) -> list[dict[str, Any]]:
         """The latest changes, newest first."""
-        query = select(audit.c["time", "who", "action", "active"]).where(audit.c.policy == policy)
+        query = select(*audit.c["time", "who", "action", "active"]).where(audit.c.policy == policy)
         return self._rows(query.order_by(audit.c.revision.desc()).limit(limit))
 
     def _rows(self, query: Any) -> list[dict[str, Any]]:

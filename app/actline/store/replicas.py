@@ -9,7 +9,7 @@ from actline.store.schema import replicas
 # The database's clock, in seconds: the machines' own clocks need not agree.
 _NOW = cast(extract("epoch", func.now()), BigInteger)
 _AGE = _NOW - replicas.c.seen
-_EVERYONE = select(replicas.c["host", "pid", "url", "revision"], _AGE)
+_EVERYONE = select(*replicas.c["host", "pid", "url", "revision"], _AGE)
 _FORGET_AFTER = 300
 
 

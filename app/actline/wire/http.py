@@ -6,25 +6,28 @@ from typing import Any, Protocol
 import msgspec
 
 from actline.errors import ActlineError
-from actline.policy.rows import RawRows
-from actline.wire import json, msgpack
+from actline.policy.tensors import RawRows
+from actline.wire import json
 from actline.wire.messages import ActRequest, Answer
+from actline.wire.steady import SteadyCodec
 
 RAW = "application/octet-stream"
 
 
 class Reply(msgspec.Struct, gc=False):
     body: bytes
-    headers: dict[str, str]
+    headers: bytes
+    """Whole lines, as `header_lines` writes them."""
     status: int = 200
 
 
 class Exchange(Protocol):
-    """Made from a request's path and headers. It keeps nothing, so like requests share one."""
+    """Made from a request's path and headers. Requests with the same head share one."""
 
     policy: str
 
-    def decode(self, body: bytes) -> ActRequest: ...
+    @property
+    def decode(self) -> Callable[[bytes], ActRequest]: ...
 
     def encode(self, request: ActRequest, answer: Answer) -> Reply: ...
 
@@ -40,22 +43,24 @@ class ActExchange:
         self._decode: Callable[[bytes], ActRequest] = self._decode_raw
         self._encode: Callable[[Answer], bytes] = _encode_raw
         if self._content_type != RAW:
-            codec = msgpack if self._content_type.endswith("msgpack") else json
+            codec = SteadyCodec() if self._content_type.endswith("msgpack") else json
             self._decode, self._encode = codec.decode, codec.encode
             self._content_type = codec.CONTENT_TYPE
+        self._headers = header_lines({"content-type": self._content_type, "actline-version": "%d"})
+        self.decode = self._decode_with_fields if self._fields else self._decode
 
-    def decode(self, body: bytes) -> ActRequest:
+    def encode(self, request: ActRequest, answer: Answer) -> Reply:
+        headers = self._headers % answer.version
+        if answer.state is not None and self._content_type == RAW:
+            headers += b"actline-state: %b\r\n" % json.dumps(answer.as_dict()["state"])
+        return Reply(self._encode(answer), headers)
+
+    def _decode_with_fields(self, body: bytes) -> ActRequest:
         request = self._decode(body)
         for name, value in self._fields.items():
             if getattr(request, name) is None:
                 setattr(request, name, value)
         return request
-
-    def encode(self, request: ActRequest, answer: Answer) -> Reply:
-        headers = {"content-type": self._content_type, "actline-version": str(answer.version)}
-        if answer.state is not None and self._content_type == RAW:
-            headers["actline-state"] = json.dumps(answer.as_dict()["state"]).decode("latin-1")
-        return Reply(self._encode(answer), headers)
 
     def _decode_raw(self, body: bytes) -> ActRequest:
         return ActRequest(RawRows(body, self._rows))
@@ -67,7 +72,12 @@ def error_reply(error: ActlineError) -> Reply:
         headers["retry-after"] = "1"
     elif error.status == 401:
         headers["www-authenticate"] = "Bearer"
-    return Reply(json.dumps({"error": str(error), "code": error.code}), headers, error.status)
+    body = json.dumps({"error": str(error), "code": error.code})
+    return Reply(body, header_lines(headers), error.status)
+
+
+def header_lines(headers: Mapping[str, str]) -> bytes:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
 
 
 def media_type(headers: Mapping[str, str]) -> str:

@@ -13,6 +13,7 @@ from actline.wire.messages import ActRequest, Answer
 CONTENT_TYPE = "application/json"
 
 _OPENING = re.compile(rb"(%b)?\s*[\[{]" % codecs.BOM_UTF8)
+_WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
 _Number = int | float
 
 
@@ -38,12 +39,15 @@ def decode(body: bytes) -> ActRequest:
 
 
 def encode(answer: Answer) -> bytes:
+    if answer.state is None:  # The same as below, in half the time.
+        actions = orjson.dumps(answer.actions, _as_python, _WITH_ARRAYS)
+        return b'{"actions":%b,"version":%d}' % (actions, answer.version)
     return dumps(answer.as_dict())
 
 
 def dumps(value: Any) -> bytes:
     """Each float32 is written with the fewest digits that read back as the same bits."""
-    return orjson.dumps(value, _as_python, orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps(value, _as_python, _WITH_ARRAYS)
 
 
 def _as_python(array: Any) -> Any:

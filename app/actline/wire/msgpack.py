@@ -1,5 +1,6 @@
 """msgpack with typed arrays, in the form that openpi's client uses."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -25,7 +26,7 @@ def to_request(message: Any) -> ActRequest:
 
 
 def encode(answer: Answer) -> bytes:
-    return pack(answer.as_dict())
+    return _encode(answer.as_dict())
 
 
 def pack(value: Any) -> bytes:
@@ -41,28 +42,34 @@ def unpack(data: bytes) -> Any:
 
 
 def _from_array(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
     if not isinstance(value, np.ndarray):
+        if isinstance(value, np.generic):
+            return value.item()
         raise ActlineError(f"Cannot send a {type(value).__name__}; use an array", "obs_value")
     return {
         b"__ndarray__": True,
         b"data": value.tobytes(),
-        b"dtype": _numeric(value.dtype).str,
+        b"dtype": _name_of(value.dtype),
         b"shape": value.shape,
     }
 
 
 def _to_array(fields: dict[Any, Any]) -> Any:
     if b"__ndarray__" in fields:
-        dtype = _numeric(np.dtype(fields[b"dtype"]))
-        return np.frombuffer(fields[b"data"], dtype).reshape(fields[b"shape"])
+        return np.frombuffer(fields[b"data"], _numeric(fields[b"dtype"])).reshape(fields[b"shape"])
     if b"__npgeneric__" in fields:
         return fields[b"data"]
     return fields
 
 
-def _numeric(dtype: np.dtype[Any]) -> np.dtype[Any]:
+@lru_cache(maxsize=32)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return _numeric(dtype).str
+
+
+@lru_cache(maxsize=32)
+def _numeric(name: str | np.dtype[Any]) -> np.dtype[Any]:
+    dtype = np.dtype(name)
     if dtype.kind not in "biuf":
         raise ActlineError(f"Arrays must hold numbers or booleans, not {dtype}", "obs_value")
     return dtype

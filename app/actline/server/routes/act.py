@@ -65,7 +65,7 @@ async def answer(request: Request, exchange: Exchange) -> Response:
     """The ordinary way through the act path, for what the fast lane leaves to FastAPI."""
     service = service_of(request)
     body = await read_body(request, service.settings.max_act_bytes)
-    decoded = service.acts.decode(exchange, body)
+    decoded = service.acts.decoder(exchange, len(body))(body)
     outcome = await service.acts.act(exchange.policy, decoded, request.state.arrived)
     return respond(exchange.encode(decoded, outcome))
 

@@ -1,6 +1,6 @@
 """What every route needs: the service, the policy's name, the caller's role and a bounded body."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
@@ -50,7 +50,7 @@ async def _admin(request: Request) -> str:
 Admin = Annotated[str, Depends(_admin)]
 
 
-async def stream_body(request: Request, limit: int) -> AsyncIterator[bytes]:
+async def stream_body(request: Request, limit: int) -> AsyncGenerator[bytes]:
     too_large = ActlineError(
         f"The body is larger than the limit of {limit} bytes", "too_large", 413
     )
@@ -83,4 +83,5 @@ def documented_body(schema: dict[str, Any], example: Any, **others: Any) -> dict
 
 
 def respond(reply: Reply) -> Response:
-    return Response(reply.body, reply.status, reply.headers)
+    lines = reply.headers.decode("latin-1").split("\r\n")[:-1]
+    return Response(reply.body, reply.status, dict(line.split(": ", 1) for line in lines))

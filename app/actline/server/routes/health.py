@@ -36,6 +36,7 @@ async def metrics(request: Request) -> Response:
     """Prometheus metrics, over all of this server's workers."""
     require(Role.ROBOT, request)
     service = service_of(request)
+    service.catalog.measure_queues()
     deployments, fleet = service.catalog.deployments.items(), service.fleet
     active = {name: each.rollout.active or 0 for name, each in deployments}
     canary = {name: c.version if (c := each.rollout.canary) else 0 for name, each in deployments}
