@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from actline.client.blocking import Client
     from actline.client.errors import DeadlineExceeded, Unreachable
     from actline.client.local import LocalPolicy
+    from actline.convert.torch_module import export_module, push_module
     from actline.errors import ActlineError
 
 __all__ = [
@@ -17,9 +18,11 @@ __all__ = [
     "DeadlineExceeded",
     "LocalPolicy",
     "Unreachable",
+    "export_module",
+    "push_module",
 ]
 
-# Loaded on first use: the server needs no client, and a client needs no onnxruntime.
+# Loaded on first use: the server needs no client, and a client needs no onnxruntime or torch.
 _MODULES = {
     "ActlineError": "actline.errors",
     "AsyncClient": "actline.client.asynchronous",
@@ -27,6 +30,8 @@ _MODULES = {
     "DeadlineExceeded": "actline.client.errors",
     "LocalPolicy": "actline.client.local",
     "Unreachable": "actline.client.errors",
+    "export_module": "actline.convert.torch_module",
+    "push_module": "actline.convert.torch_module",
 }
 
 

@@ -103,7 +103,7 @@ def robot(server: Server, model: Model, client: str, rows: int):
     def run(seconds: int) -> Timing:
         with tempfile.NamedTemporaryFile(suffix=".npz") as arrays:
             np.savez(arrays.name, obs=obs[0] if rows == 1 else obs, actions=model.actions(obs))
-            script = [python(CLIENT_HOMES.get(client, "actline")), HERE / "robot.py"]
+            script = [python(CLIENT_HOMES.get(client, "actline")), "-Wignore", HERE / "robot.py"]
             return _timing([*script, client, server.port, server.token, seconds, arrays.name])
 
     return run

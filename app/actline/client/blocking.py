@@ -13,6 +13,7 @@ from actline.client.remote import Remote
 from actline.client.reply import Reply
 
 _READ_BYTES = 65536
+_NEVER_BLOCKS = 2048  # An idle connection always has room to send this many bytes.
 # Sleeping and waking take some 20 µs, so a client first watches for a quick reply. Where none
 # comes, because the server is far away or needs this very core, it does not try again for a while.
 _WATCH_SECONDS = 250e-6
@@ -70,7 +71,8 @@ class Client(Remote[socket.socket], Admin):
     def _exchange(self, connection: socket.socket, request: bytes, deadline: float) -> Reply:
         reply = Reply(self._usual_reply)
         try:
-            connection.settimeout(_left(deadline))
+            if len(request) > _NEVER_BLOCKS:
+                connection.settimeout(_left(deadline))
             try:  # noqa: SIM105  # `suppress` would add a microsecond or two to every call.
                 connection.sendall(request)
             except (ConnectionError, ssl.SSLEOFError):
@@ -90,7 +92,8 @@ class Client(Remote[socket.socket], Admin):
 def _watch(connection: socket.socket, reply: Reply) -> bool:
     """Read without going to sleep, for a moment. Returns whether the whole reply came."""
     until = monotonic() + _WATCH_SECONDS
-    connection.setblocking(False)
+    if connection.gettimeout():
+        connection.setblocking(False)
     while not reply.complete and monotonic() < until:
         try:
             reply.feed(connection.recv(_READ_BYTES))

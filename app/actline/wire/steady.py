@@ -1,5 +1,7 @@
 """msgpack for a control loop, whose messages differ only in their numbers."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from actline.wire import msgpack
@@ -14,7 +16,8 @@ class SteadyCodec:
 
     CONTENT_TYPE = msgpack.CONTENT_TYPE
 
-    def __init__(self) -> None:
+    def __init__(self, decode: Callable[[bytes], ActRequest] = msgpack.decode) -> None:
+        self._decode = decode
         self._first = ActRequest(None)
         self._requests: Stencil | None = None
         self._answers: Stencil | None = None
@@ -23,7 +26,7 @@ class SteadyCodec:
     def decode(self, body: bytes) -> ActRequest:
         if self._requests and (obs := self._requests.read(body)) is not None:
             return replace(self._first, obs=obs)
-        request = msgpack.decode(body)
+        request = self._decode(body)
         if self._requests is None and len(body) <= _LONGEST_KEPT:
             self._first, self._requests = replace(request), Stencil.cut(body, request.obs)
         return request

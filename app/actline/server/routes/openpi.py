@@ -7,12 +7,13 @@ from typing import Any
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from actline.errors import ActlineError
-from actline.policy.interface import MASK, Action, Array
+from actline.policy.interface import Action
 from actline.server.access import Role
 from actline.server.routes.common import policy_of, require, service_of
 from actline.server.service import Service
-from actline.wire import msgpack
+from actline.wire import msgpack, openpi
 from actline.wire.messages import ActRequest, Answer, Memory
+from actline.wire.steady import SteadyCodec
 
 router = APIRouter()
 
@@ -35,7 +36,7 @@ async def talk(socket: WebSocket) -> None:
         await socket.send_bytes(msgpack.pack(metadata))
         while (frame := await socket.receive())["type"] == "websocket.receive":
             try:
-                await socket.send_bytes(await conversation.answer(frame.get("bytes")))
+                await socket.send_bytes(await conversation.answer(frame.get("bytes") or b""))
             except ActlineError as error:
                 service.refuse(error)
                 await socket.send_text(f"{error.code}: {error}")
@@ -46,21 +47,16 @@ class _Conversation:
 
     def __init__(self, service: Service, policy: str) -> None:
         self._acts, self._policy = service.acts, policy
+        self._codec = SteadyCodec(openpi.decode)
         self._state: Memory | None = None
         self._version = 0
         self._actions: tuple[Action, ...] = ()
 
-    async def answer(self, frame: bytes | None) -> bytes:
+    async def answer(self, frame: bytes) -> bytes:
         arrived = monotonic()
-        message = msgpack.unpack(frame) if frame else None
-        if not isinstance(message, dict):
-            raise ActlineError("Send a binary frame that holds a msgpack map", "bad_request")
-        reset = message.pop("reset", False)
-        if not isinstance(reset, bool):
-            raise ActlineError("reset must be true or false", "bad_request")
-        if reset:
+        request = self._codec.decode(frame)
+        if isinstance(request, openpi.Restart):
             self._state = None
-        request = _to_request(message)
         request.state = request.state or self._state
         answer = await self._acts.act(self._policy, request, arrived)
         if answer.version != self._version:
@@ -68,22 +64,5 @@ class _Conversation:
             batcher = await self._acts.batcher_for(self._policy, pinned)
             self._version, self._actions = batcher.version, batcher.policy.interface.actions
         self._state = answer.state
-        return msgpack.pack({"actions": self._chunks(answer), "version": answer.version})
-
-    def _chunks(self, answer: Answer) -> Any:
-        if isinstance(answer.actions, dict):
-            return {each.name: _chunk(answer.actions[each.name], each) for each in self._actions}
-        return _chunk(answer.actions, self._actions[0])
-
-
-def _to_request(message: dict[Any, Any]) -> ActRequest:
-    """Either the body of `POST /act`, or the named inputs themselves."""
-    if "obs" in message and message.keys() <= set(ActRequest.__struct_fields__):
-        return msgpack.to_request(message)
-    mask = message.pop(MASK, None)
-    return ActRequest(message, mask)
-
-
-def _chunk(values: Array, action: Action) -> Array:
-    """openpi's client steps along the first axis, so a lone action becomes a chunk of one."""
-    return values[None] if values.ndim == len(action.shape) < 2 else values
+        chunks = openpi.as_chunks(answer.actions, self._actions)
+        return self._codec.encode(Answer(chunks, answer.version))
