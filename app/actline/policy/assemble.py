@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
-from actline.policy.graph import Builder, add_prefix, onnx_type, splice
+from actline.policy.graph import Builder, add_prefix, onnx_type, opset_of, splice
 from actline.policy.heads import add_head, normalise, served_dtype
 from actline.policy.interface import (
     MANIFEST_KEY,
@@ -20,7 +20,7 @@ from actline.policy.spec import Head, Spec, bad_spec
 
 INNER = "model/"
 IR_VERSION = 10
-ROW_BY_ROW = "Rows are run one at a time, because the graph does not give the same bits in a batch."
+ROW_BY_ROW = "Rows are run one at a time, because the graph cannot run a batch to the same bits."
 
 
 def assemble(network: Network, spec: Spec, batchable: bool) -> bytes:
@@ -31,8 +31,8 @@ def assemble(network: Network, spec: Spec, batchable: bool) -> bytes:
 class _Assembly:
     def __init__(self, network: Network, spec: Spec, batchable: bool) -> None:
         self.network, self.spec, self.batchable = network, spec, batchable
-        self.before = Builder(network.model, "actline/in/")
-        self.after = Builder(network.model, "actline/out/")
+        self.before = Builder(opset_of(network.model), "actline/in/")
+        self.after = Builder(opset_of(network.model), "actline/out/")
         self.input_names, self.output_names = _public_names(network)
         self.heads = _heads(network, spec)
         choosers = [port for port in network.actions if self.heads[port.name].output == "argmax"]
@@ -129,6 +129,8 @@ class _Assembly:
         return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), shape)
 
     def _manifest(self, interface: Interface) -> Manifest:
+        names = self.output_names | self.input_names
+        aliases = {theirs: ours for theirs, ours in names.items() if theirs != ours}
         notes = list(self.network.notes)
         notes += [
             f"{action.name!r} is raw: the file does not say what it means, so it is served as the "
@@ -136,15 +138,17 @@ class _Assembly:
             for action in interface.actions
             if action.kind == "raw"
         ]
+        notes += [
+            f"The file's {theirs!r} is served as {ours!r}." for theirs, ours in aliases.items()
+        ]
         if not self.batchable:
             notes.append(ROW_BY_ROW)
-        names = self.output_names | self.input_names
         return Manifest(
             interface=interface,
             batchable=self.batchable,
             notes=tuple(notes),
             metadata={entry.key: entry.value for entry in self.network.model.metadata_props},
-            aliases={theirs: ours for theirs, ours in names.items() if theirs != ours},
+            aliases=aliases,
         )
 
 

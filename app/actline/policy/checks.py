@@ -13,8 +13,8 @@ from actline.policy.spec import Probe, Spec
 
 # A row's bits can depend on the size of its batch and on its place there. These sizes leave
 # every kind of remainder in kernels that take 2 to 16 rows at once.
-BATCH_SIZES = (2, 3, 5, 13, 39)
-SCALES = (1, 1, 1, 1, 0.01, 0.1, 0.3, 3, 10, 1000)
+BATCH_SIZES = (2, 3, 5, 13, 71)
+SCALES = (1, 1, 1, 1, 0.01, 0.1, 0.3, 3, 10, 1000) * 6
 
 
 def random_rows(dtype: str, shape: Sequence[int], rng: np.random.Generator) -> Array:

@@ -27,7 +27,7 @@ def from_onnx(model: ModelProto, spec: Spec) -> Network:
     ]:
         raise bad_model(f"the output {unusable[0]!r} holds no numbers")
     served = [*actions, *state.values()]
-    notes = [f"The output {x.name!r} is not served." for x in graph.output if x.name not in served]
+    notes = [f"The file's {x.name!r} is left out." for x in graph.output if x.name not in served]
     prune(graph, served)
     check_weights(model)
 
@@ -78,10 +78,8 @@ def _kind(graph: GraphProto, port: Port) -> Kind:
 def _pair(read: Port, written: Port) -> tuple[Port, Port]:
     if written.shape != read.shape:
         return read, replace(written, shape=read.shape, axis=None)
-    # In [1, 1, size] either axis could be the batch, and the input knows better.
-    return read, replace(written, axis=read.axis) if read.shape[:1] == (
-        1,
-    ) and written.axis == 0 and read.axis == 1 else written
+    # In an output of [1, 1, size] either axis could be the batch, and the input knows which.
+    return read, replace(written, axis=1) if (read.axis, written.axis) == (1, 0) else written
 
 
 def batched_forms(network: Network) -> Iterator[Network]:

@@ -15,10 +15,10 @@ SHAPE_READERS = {"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeL
 
 
 class Builder:
-    """Collects nodes in a model's own operator set, under names that begin with `prefix`."""
+    """Collects nodes in one version of the operator set, under names that begin with `prefix`."""
 
-    def __init__(self, model: ModelProto, prefix: str) -> None:
-        self.opset = opset_of(model)
+    def __init__(self, opset: int, prefix: str) -> None:
+        self.opset = opset
         self.nodes: list[NodeProto] = []
         self._prefix = prefix
         self._count = 0

@@ -1,7 +1,7 @@
 """Turns layer specs into a graph."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import ModelProto, helper
 
 from actline.policy.graph import Builder
 from actline.policy.interface import Array
@@ -23,31 +23,33 @@ def from_layers(spec: LayerSpec) -> Network:
         if len(layer.biases) != width:
             raise bad_spec(f"{where}: expected {width} biases, got {len(layer.biases)}")
         layers.append((_matrix(layer, spec.layout, where), np.array(layer.biases, np.float32)))
-    return perceptron(layers, spec.activation)
+    return _perceptron(layers, spec.activation)
 
 
-def perceptron(layers: list[tuple[Array, Array]], activation: Activation) -> Network:
+def _perceptron(layers: list[tuple[Array, Array]], activation: Activation) -> Network:
     """Chain ([in, out] weights, biases) pairs, with the activation between them."""
-    model = helper.make_model(
-        helper.make_graph([], "policy", [], []), opset_imports=[helper.make_opsetid("", OPSET)]
-    )
-    build, x = Builder(model, ""), "obs"
+    build, x = Builder(OPSET, ""), "obs"
     for index, layer in enumerate(layers):
-        names = f"weights_{index}", f"biases_{index}"
-        model.graph.initializer.extend(map(numpy_helper.from_array, layer, names))
-        x = build.op("Gemm", activate(build, x, activation) if index else x, *names)
-    build.name(x, "actions")
+        x = build.op("Gemm", activate(build, x, activation) if index else x, *layer)
+    return as_network(build, Port("obs", "float32", (len(layers[0][0]),)), x, len(layers[-1][1]))
+
+
+def as_network(build: Builder, obs: Port, output: str, width: int) -> Network:
+    """The network of the nodes built so far."""
+    build.name(output, "actions")
+    model = ModelProto(opset_import=[helper.make_opsetid("", build.opset)])
     model.graph.node.extend(build.nodes)
-    in_dim, out_dim = len(layers[0][0]), len(layers[-1][1])
-    return Network(
-        model, [Port("obs", "float32", (in_dim,))], [Port("actions", "float32", (out_dim,))]
-    )
+    return Network(model, [obs], [Port("actions", "float32", (width,))])
 
 
 def activate(build: Builder, x: str, activation: Activation) -> str:
     match activation:
-        case "relu" | "tanh" | "elu":
+        case "relu" | "tanh":
             return build.op(activation.title(), x)
+        case "elu":
+            # onnxruntime's Elu rounds the last few values of a batch differently from the rest.
+            below = build.op("Exp", build.op("Min", x, np.array(0, np.float32)))
+            return build.op("Max", x, build.op("Sub", below, np.array(1, np.float32)))
         case "silu":
             return build.op("Mul", x, build.op("Sigmoid", x))
         case "gelu":

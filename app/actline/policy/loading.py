@@ -8,13 +8,27 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
 from actline.errors import ActlineError
-from actline.policy.graph import all_nodes, constants, opset_of
+from actline.policy.graph import (
+    SHAPE_READERS,
+    all_graphs,
+    all_nodes,
+    constants,
+    opset_of,
+    sources,
+)
 
 STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 OLDEST_OPSET = 9  # The first with all the operators that the heads use.
+# The inputs that set how much each of these operators does.
+SIZE_INPUTS = {
+    **dict.fromkeys(("Loop", "ConstantOfShape"), slice(0, 1)),
+    **dict.fromkeys(("Expand", "Tile", "Pad", "OneHot"), slice(1, 2)),
+    "Range": slice(0, 3),
+    "Resize": slice(1, 4),
+}
 WEIGHTED_OPERATORS = {"Gemm", "MatMul", "Conv", "LSTM", "GRU", "RNN"}
 FLOAT_TYPES = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
 
@@ -28,6 +42,7 @@ def load_model(data: bytes, external: dict[str, bytes]) -> ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     _check_operators(model)
+    _check_work_is_bounded(model.graph)
     if opset_of(model) < OLDEST_OPSET:
         model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
     return model
@@ -98,8 +113,26 @@ def _check_operators(model: ModelProto) -> None:
             )
 
 
+def _check_work_is_bounded(graph: GraphProto) -> None:
+    """An observation must not decide how long the graph runs or how much memory it takes."""
+    scopes = list(all_graphs(graph))
+    varying = {value.name for scope in scopes for value in scope.input} - set(constants(graph))
+    for node in all_nodes(graph):
+        if node.op_type not in SIZE_INPUTS:
+            continue
+        behind = set(node.input[SIZE_INPUTS[node.op_type]])
+        for scope in reversed(scopes):  # From the inside out.
+            behind = sources(scope, behind, ignore=SHAPE_READERS)
+        if behind & varying or (node.op_type == "Loop" and not node.input[0]):
+            raise ActlineError(
+                f"the work done by a {node.op_type} operator is not fixed: an observation could "
+                "make it run for ever; export the model with fixed sizes and counts",
+                "unbounded_operator",
+            )
+
+
 def check_weights(model: ModelProto) -> None:
-    """NaN is never meant. Infinity may be, as a clip's limit or a mask's fill, but not as a weight."""
+    """NaN is never meant. Infinity may be, as a clip's limit or a mask's fill, but no weight."""
     nodes = (node for node in all_nodes(model.graph) if node.op_type in WEIGHTED_OPERATORS)
     weights = {name for node in nodes for name in node.input}
     for name, tensor in constants(model.graph).items():

@@ -1,16 +1,18 @@
 """Runs a compiled policy. The server and the robot both use this, so they agree to the bit."""
 
 import json
+import os
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from pydantic import ValidationError
 
 from actline.errors import ActlineError, explain
 from actline.policy.interface import MANIFEST_KEY, NO_ACTION, Array, Arrays, Manifest
 
-onnxruntime.disable_telemetry_events()
+# onnxruntime reports to its makers unless it finds this as it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 
 class Policy:

@@ -4,7 +4,15 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from actline.errors import ActlineError
-from actline.policy.graph import Builder, all_graphs, all_nodes, constants, producers, splice
+from actline.policy.graph import (
+    Builder,
+    all_graphs,
+    all_nodes,
+    constants,
+    opset_of,
+    producers,
+    splice,
+)
 from actline.policy.heads import checked_argmax
 
 GAUSSIAN = {"RandomNormal", "RandomNormalLike"}
@@ -69,7 +77,7 @@ def guard_choices(model: ModelProto, output: str) -> None:
 
 def _replace(model: ModelProto, graph: GraphProto, index: int) -> None:
     node = graph.node[index]
-    build = Builder(model, f"{node.output[0]}/actline/")
+    build = Builder(opset_of(model), f"{node.output[0]}/actline/")
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if node.op_type == "ArgMax":
         scores = build.cast(node.input[0], "float64")  # Exact for every type of score in use.

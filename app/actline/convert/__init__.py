@@ -1,0 +1,1 @@
+"""Converters from other libraries' policies to actline's artifact."""
