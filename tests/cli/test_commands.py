@@ -48,6 +48,8 @@ def test_a_rollout_from_the_command_line(server, saved):
     assert "shadow: version 2 at 10%" in actline("shadow", 2)
     assert json.loads(actline("shadow", "--json"))["against"] == 1
     assert "canary: version 2 at 100%" in actline("canary", 2, "--share", 1)
+    assert "min_episodes 5, max_episodes 80" in actline("canary-rule", "--min-episodes", 5)
+    assert "canary rule" not in actline("canary-rule", "--off")
     assert "canary" not in actline("canary", "--stop")
     assert actline("activate", 2) == "active: version 2\n"
     assert "held" in actline("rollback")

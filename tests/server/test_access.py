@@ -49,7 +49,14 @@ def test_every_route_has_the_documented_role(locked):
                     allowed.add(template.removeprefix("/policies/{name}"))
     assert anyone <= OPEN_TO_ALL
     ours = {path for path in robots - anyone if not path.startswith("/v2")}
-    assert ours == {"/act", "/policy", "/metrics", "/weights/{version}"}
+    assert ours == {
+        "/act",
+        "/policy",
+        "/metrics",
+        "/weights/{version}",
+        "/experience",
+        "/experience/progress",
+    }
 
 
 def test_a_robot_downloads_only_the_version_routed_to_it(locked):

@@ -24,9 +24,10 @@ def test_an_empty_server_becomes_ready_through_the_examples_in_its_docs(serve):
 
     assert send_example("post", "/weights") == 201
     assert send_example("post", "/act") == http.get("/readyz").status_code == 200
+    assert send_example("post", "/experience") == 201
     example = paths["/weights"]["post"]["requestBody"]["content"]["application/json"]["example"]
     assert http.post("/weights?activate=false", json=example | {"obs_clip": 5}).status_code == 202
-    for path in ("/canary", "/shadow", "/labels/{label}", "/gate"):
+    for path in ("/canary", "/shadow", "/labels/{label}", "/gate", "/canary/rule", "/learner"):
         assert send_example("put", path) == 200
 
 

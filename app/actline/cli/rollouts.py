@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 from cyclopts import Parameter
@@ -79,6 +79,34 @@ def canary(
     _set_or_remove(remote, "/canary", stop, {"version": version, "share": share})
 
 
+def canary_rule(
+    *,
+    min_episodes: int | None = None,
+    max_episodes: int | None = None,
+    alpha: float | None = None,
+    undecided: Literal["withdraw", "promote"] | None = None,
+    off: bool = False,
+    remote: Remote = _LOCAL,
+) -> None:
+    """Promote or withdraw each canary by the episode returns that robots report.
+
+    Args:
+        min_episodes: The first look comes when each version has this many. Default: 10.
+        max_episodes: The last look. Default: 80.
+        alpha: The most probability of telling two equal policies apart. Default: 0.05.
+        undecided: What the last look does if it finds no difference. Default: withdraw.
+        off: Remove the rule.
+    """
+    rule = {
+        "min_episodes": min_episodes,
+        "max_episodes": max_episodes,
+        "alpha": alpha,
+        "undecided": undecided,
+    }
+    given = {name: value for name, value in rule.items() if value is not None}
+    remote.call("DELETE" if off else "PUT", "/canary/rule", _state, json=given)
+
+
 def shadow(
     version: int | None = None, *, share: float = 0.1, stop: Stop = False, remote: Remote = _LOCAL
 ) -> None:
@@ -142,6 +170,8 @@ def _state(state: Json) -> str:
     for role in ("canary", "shadow"):
         if trial := state[role]:
             lines.append(f"{role}: version {trial['version']} at {trial['share'] * 100:g}%")
+    if rule := state["canary_rule"]:
+        lines.append("canary rule: " + ", ".join(f"{name} {value}" for name, value in rule.items()))
     lines += [f"label {name}: version {version}" for name, version in state["labels"].items()]
     if (bound := state["gate"]["max_action_change"]) is not None:
         lines.append(f"gate: actions may move by {bound:g}")

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from actline.errors import ActlineError, explain
-from actline.server.routes import act, health, kserve, openpi, rollouts, weights
+from actline.server.routes import act, experience, health, kserve, openpi, rollouts, weights
 from actline.server.routes.common import POLICY_NAME, respond, service_of
 from actline.server.service import Service
 from actline.server.settings import Settings
@@ -46,7 +46,7 @@ def create_app(settings: Settings, tokens: Tokens | None, shared: Path | None) -
     # This only gives the docs page its Authorize button; each route checks the token itself.
     bearer = Depends(HTTPBearer(auto_error=False))
     named = [bearer, Depends(_valid_name)]
-    for router in (act.router, weights.router, rollouts.router):
+    for router in (act.router, weights.router, rollouts.router, experience.router):
         app.include_router(router, dependencies=[bearer])
         app.include_router(router, prefix="/policies/{name}", dependencies=named)
     for router in (health.router, kserve.router):

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import threading
 from functools import partial
+from typing import Any
 
 from actline.errors import ActlineError
 from actline.policy.interface import Arrays
 from actline.policy.runtime import Policy
 from actline.server.batcher import Batcher, Resources
+from actline.server.drift import drift
 from actline.server.logs import log
 from actline.server.metrics import QUEUE_ROWS
 from actline.server.traffic import Traffic
@@ -35,6 +37,11 @@ class Deployment:
     @property
     def active(self) -> Batcher | None:
         return self.loaded.get(self.rollout.active or 0)
+
+    def drift(self, samples: list[Arrays]) -> dict[str, Any]:
+        if self.active is None:
+            raise no_policy(self.name)
+        return drift(self.active.policy.manifest, samples)
 
     def advance(self, revision: int) -> None:
         """Load and warm what the stored rollout uses, then swap to it. Blocks."""

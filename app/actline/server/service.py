@@ -18,12 +18,15 @@ from actline.server.batcher import Resources
 from actline.server.catalog import Catalog
 from actline.server.changes import Changes
 from actline.server.fleet import Fleet
+from actline.server.judge import Judge
 from actline.server.logs import log
 from actline.server.machine import usable_cpus
 from actline.server.metrics import REJECTIONS, Metrics
 from actline.server.settings import Settings
 from actline.server.tokens import Tokens
 from actline.store.database import Database
+from actline.store.episodes import EpisodeStore
+from actline.store.experience import ExperienceStore
 from actline.store.policies import PolicyStore
 from actline.store.replicas import ReplicaStore
 from actline.wire.http import Reply, error_reply
@@ -40,6 +43,10 @@ class Service:
         self.metrics = Metrics(shared)
         self.database = Database(settings.store)
         self.store = PolicyStore(self.database, settings.keep_versions)
+        self.experience = ExperienceStore(self.database, settings.keep_experience_bytes)
+        self.episodes = EpisodeStore(self.database)
+        # One thread, so that uploads can neither crowd out acting nor keep a rollback waiting.
+        self.ingest = ThreadPoolExecutor(1, "ingest")
         cpus = max(1, usable_cpus() // settings.workers)
         # One thread more than a model may take, so that a slow one cannot shut out the others.
         self._threads = ThreadPoolExecutor(cpus + 1, "model")
@@ -50,6 +57,7 @@ class Service:
         self.fleet = Fleet(ReplicaStore(self.database), self.catalog, settings)
         self.acts = ActPath(self.catalog, self.fleet, settings)
         self.changes = Changes(self.store, self.catalog, self.fleet, self.metrics, settings)
+        self.judge = Judge(self.episodes, self.catalog, self.changes)
 
     def refuse(self, error: Exception) -> Reply:
         """Count a refusal, and give its HTTP reply. A fault of ours is logged, not shown."""
@@ -62,7 +70,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self.fleet.join()
-        chores = [asyncio.create_task(self.fleet.watch_staleness())]
+        chores = [*map(asyncio.create_task, (self.fleet.watch_staleness(), self.judge.run()))]
         if self.settings.workers > 1:
             chores.append(asyncio.create_task(self._work_with_siblings()))
         gc.freeze()  # Or each full collection would stall serving to walk every imported module.
@@ -75,6 +83,7 @@ class Service:
             self.changes.sandbox.close()
             self.fleet.leave()
             self._threads.shutdown(wait=False)
+            self.ingest.shutdown(wait=False)
             self.database.close()
 
     async def _work_with_siblings(self) -> None:

@@ -45,6 +45,8 @@ class Settings(BaseModel):
     """The most rows in one act request."""
     max_weights_bytes: PositiveInt = 512 * 2**20
     """The largest push."""
+    max_experience_bytes: PositiveInt = 16 * 2**20
+    """The largest chunk of experience."""
     max_header_bytes: PositiveInt = 64 * 2**10
     """The largest request head."""
     max_queue_ms: PositiveFloat = 500
@@ -60,6 +62,8 @@ class Settings(BaseModel):
     """Refuse a push that needs more memory than this plus 16 times its size."""
     keep_versions: PositiveInt = 1000
     """Prune older versions, except those in use, labelled or the rollback target."""
+    keep_experience_bytes: PositiveInt = 4 * 2**30
+    """Drop a policy's oldest experience beyond this."""
     spare_versions: PositiveInt = 4
     """Versions of a policy kept loaded for pinned requests, beside those in use."""
 

@@ -1,11 +1,24 @@
 """Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 
 from actline.errors import ActlineError
 from actline.store import schema
@@ -20,6 +33,8 @@ class Database:
     def __init__(self, location: str) -> None:
         self._embedded = "://" not in location
         self._engine = _sqlite(Path(location)) if self._embedded else _postgres(location)
+        # SQLite's writers poll for their turn, so a stream of uploads could keep a rollback waiting.
+        self._turn = threading.Lock() if self._embedded else nullcontext()
 
     def migrate(self) -> None:
         with self.transaction() as connection:
@@ -36,10 +51,14 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """All or nothing, and on disk by the time the block ends."""
-        with self.reading() as connection:
+        with self._turn, self.reading() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self._embedded else "BEGIN")
             yield connection
             connection.exec_driver_sql("COMMIT")
+
+    def rows(self, query: Executable) -> list[dict[str, Any]]:
+        with self.reading() as connection:
+            return [dict(row) for row in connection.execute(query).mappings()]
 
     def close(self) -> None:
         self._engine.dispose()

@@ -14,7 +14,7 @@ from actline.policy.interface import Interface
 from actline.policy.upload import Artifact
 from actline.store.database import Database
 from actline.store.rollout import Rollout
-from actline.store.schema import audit, policies, store, versions, weights
+from actline.store.schema import audit, policies, store, streams, versions, weights
 
 Transition = Callable[[Rollout], Rollout]
 
@@ -92,29 +92,25 @@ class PolicyStore:
         query = select(versions.c.version, versions.c.sha256).where(
             versions.c.policy == policy, versions.c.version.in_(wanted)
         )
-        return {row["version"]: row["sha256"] for row in self._rows(query)}
+        return {row["version"]: row["sha256"] for row in self._database.rows(query)}
 
     def has_seen(self, policy: str, digest: str) -> bool:
         """Whether a version, even a pruned one, is this file or was compiled from it."""
         matches = (versions.c.sha256 == digest) | (versions.c.source_sha256 == digest)
         query = select(versions.c.version).where(versions.c.policy == policy, matches)
-        return bool(self._rows(query.limit(1)))
+        return bool(self._database.rows(query.limit(1)))
 
     def versions(self, policy: str) -> list[dict[str, Any]]:
         """The versions whose weights are stored, oldest first."""
         columns = versions.c["version", "sha256", "size", "run", "attempt", "step", "created"]
         stored = select(weights.c.version).where(weights.c.policy == policy)
         query = select(*columns).where(versions.c.policy == policy, versions.c.version.in_(stored))
-        return self._rows(query.order_by(versions.c.version))
+        return self._database.rows(query.order_by(versions.c.version))
 
     def audit(self, policy: str, limit: int) -> list[dict[str, Any]]:
         """The latest changes, newest first."""
         query = select(*audit.c["time", "who", "action", "active"]).where(audit.c.policy == policy)
-        return self._rows(query.order_by(audit.c.revision.desc()).limit(limit))
-
-    def _rows(self, query: Any) -> list[dict[str, Any]]:
-        with self._database.reading() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
+        return self._database.rows(query.order_by(audit.c.revision.desc()).limit(limit))
 
     @contextmanager
     def _editing(self, policy: str) -> Iterator["_Edit"]:
@@ -204,11 +200,14 @@ class _Edit:
         execute, revision = self.connection.execute, self._next_revision
         for version in self.rollout.statuses.keys() - rollout.statuses.keys():
             execute(weights.delete().where(_is(weights, self.policy, version)))
+        if rollout.canary and rollout.canary.version != getattr(self.rollout.canary, "version", 0):
+            rollout = msgspec.structs.replace(rollout, canary_since=time.time())
         state = {"revision": revision, "rollout": msgspec.json.encode(rollout).decode()}
         if self.revision:
             execute(policies.update().where(policies.c.name == self.policy), state)
         else:
             execute(policies.insert(), {"name": self.policy, **state})
+            execute(streams.insert(), {"policy": self.policy})
         entry = {"time": time.time(), "who": who, "action": action, "active": rollout.active}
         execute(audit.insert(), {"policy": self.policy, "revision": revision, **entry})
         execute(store.update(), {"revision": revision})

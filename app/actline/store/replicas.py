@@ -36,7 +36,7 @@ class ReplicaStore:
     def everyone(self) -> dict[Replica, Sighting]:
         with self._database.reading() as connection:
             rows = connection.execute(_EVERYONE).all()
-        return {Replica(*row[:3]): Sighting(*row[3:]) for row in rows}
+        return {Replica(host, pid, url): Sighting(*seen) for host, pid, url, *seen in rows}
 
     def check_in(self, replica: Replica, revision: int, report: bytes | None = None) -> None:
         """Say that `replica` is alive and serves `revision`; no report leaves the last one."""

@@ -21,6 +21,15 @@ class Trial(Struct, frozen=True):
     share: float
 
 
+class CanaryRule(Struct, frozen=True):
+    """When episode returns settle a canary. Episodes are counted for each of the two versions."""
+
+    min_episodes: int
+    max_episodes: int
+    alpha: float
+    undecided: Literal["withdraw", "promote"]
+
+
 class Rollout(Struct, frozen=True):
     """One policy's state. The store keeps it as JSON, so a new field needs a default."""
 
@@ -30,6 +39,9 @@ class Rollout(Struct, frozen=True):
     statuses: dict[int, Status] = {}
     """Every version whose weights are still stored."""
     canary: Trial | None = None
+    canary_since: float = 0
+    """When this canary began. The store sets it."""
+    canary_rule: CanaryRule | None = None
     shadow: Trial | None = None
     labels: dict[str, int] = {}
     max_action_change: float | None = None
@@ -77,7 +89,7 @@ class Rollout(Struct, frozen=True):
 
     def summary(self) -> dict[str, Any]:
         """The state as the API reports it."""
-        shown = ("active", "held", "rollback_target", "canary", "shadow", "labels")
+        shown = ("active", "held", "rollback_target", "canary", "canary_rule", "shadow", "labels")
         gate = {"max_action_change": self.max_action_change}
         return {name: to_builtins(getattr(self, name)) for name in shown} | {"gate": gate}
 
@@ -136,6 +148,15 @@ class Rollout(Struct, frozen=True):
         statuses = self.statuses | {self.canary.version: "withdrawn"}
         return replace(self, canary=None, statuses=statuses)
 
+    def with_canary_rule(self, rule: CanaryRule | None) -> Self:
+        return replace(self, canary_rule=rule)
+
+    def settled(self, judged: "Rollout", promote: bool) -> Self:
+        """Act on a verdict about `judged`, unless someone has changed that trial meanwhile."""
+        if self.canary is None or self._trial() != judged._trial():
+            return self
+        return self.activated(self.canary.version) if promote else self.without_canary()
+
     def with_shadow(self, shadow: Trial | None) -> Self:
         if shadow:
             self._check_candidate(shadow.version)
@@ -157,6 +178,9 @@ class Rollout(Struct, frozen=True):
         kept = {*sorted(self.statuses)[-keep:], *self.in_use, *self.labels.values()}
         kept.add(self.rollback_target or 0)
         return replace(self, statuses={v: s for v, s in self.statuses.items() if v in kept})
+
+    def _trial(self) -> tuple[object, ...]:
+        return self.active, self.canary, self.canary_since, self.canary_rule
 
     def _roles(self) -> set[tuple[str, int]]:
         trials = {"canary": self.canary, "shadow": self.shadow}

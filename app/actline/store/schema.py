@@ -1,12 +1,15 @@
 """The store's tables, and the steps that bring an older store up to them."""
 
 from collections.abc import Callable
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Connection,
-    Float,
+    Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -49,7 +52,7 @@ versions = Table(
     Column("run", Text, index=True),
     Column("attempt", BigInteger, nullable=False),
     Column("step", BigInteger),
-    Column("created", Float, nullable=False),
+    Column("created", Double, nullable=False),
 )
 
 weights = Table(
@@ -65,7 +68,7 @@ audit = Table(
     metadata,
     Column("policy", Text, primary_key=True),
     Column("revision", BigInteger, primary_key=True),
-    Column("time", Float, nullable=False),
+    Column("time", Double, nullable=False),
     Column("who", Text, nullable=False),
     Column("action", Text, nullable=False),
     Column("active", Integer),
@@ -80,6 +83,68 @@ replicas = Table(
     Column("revision", BigInteger, nullable=False),
     Column("seen", BigInteger, nullable=False),
     Column("report", LargeBinary),
+)
+
+# A policy's totals since its first chunk. Appends take turns by locking this row.
+streams = Table(
+    "actline_streams",
+    metadata,
+    Column("policy", Text, primary_key=True),
+    *(
+        Column(name, BigInteger, nullable=False, default=0)
+        for name in ("chunks", "transitions", "bytes", "episodes", "oldest")
+    ),
+    Column("learned", BigInteger),
+    Column("learned_at", Double),
+)
+
+# `number`, `start` and `offset` count the chunks, transitions and bytes that came before.
+chunks = Table(
+    "actline_chunks",
+    metadata,
+    Column("policy", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("start", BigInteger, nullable=False),
+    Column("offset", BigInteger, nullable=False),
+    Column("rows", Integer, nullable=False),
+    Column("robot", Text, nullable=False),
+    Column("chunk_id", Text, nullable=False),
+    Column("checksum", BigInteger, nullable=False),
+    Column("data", LargeBinary),
+    Index("actline_chunks_by_id", "policy", "robot", "chunk_id", unique=True),
+    Index("actline_chunks_by_start", "policy", "start"),
+    Index("actline_chunks_by_offset", "policy", "offset"),
+)
+
+
+def _tally() -> list[Column[Any]]:
+    return [
+        Column("started", Double, nullable=False),
+        Column("version", Integer, nullable=False),
+        Column("mixed", Boolean, nullable=False),
+        Column("steps", BigInteger, nullable=False),
+        Column("total", Double, nullable=False),
+    ]
+
+
+open_episodes = Table(
+    "actline_open_episodes",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("policy", "robot", "episode")),
+    *_tally(),
+    Index("actline_open_episodes_by_start", "policy", "started"),
+)
+
+episodes = Table(
+    "actline_episodes",
+    metadata,
+    Column("policy", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("robot", Text, nullable=False),
+    Column("episode", Text, nullable=False),
+    Column("finished", Double, nullable=False),
+    *_tally(),
+    Index("actline_episodes_by_start", "policy", "started"),
 )
 
 MIGRATIONS: list[Callable[[Connection], None]] = []

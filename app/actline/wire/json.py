@@ -55,6 +55,13 @@ def _as_python(array: Any) -> Any:
     return array.tolist()
 
 
+def loads(body: bytes) -> Any:
+    try:
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise ActlineError(f"The body is not JSON: {error!s:.200}", "bad_request") from None
+
+
 def is_json(body: bytes) -> bool:
     return _OPENING.match(body) is not None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
 from fastapi.requests import HTTPConnection
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from actline.errors import ActlineError, explain
 from actline.server.access import Role
@@ -19,6 +19,10 @@ POLICY_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 Model = TypeVar("Model", bound=BaseModel)
 
 _SMALL_BODY = 2**16
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 def service_of(connection: HTTPConnection) -> Service:

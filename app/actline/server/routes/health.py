@@ -41,7 +41,13 @@ async def metrics(request: Request) -> Response:
     active = {name: each.rollout.active or 0 for name, each in deployments}
     canary = {name: c.version if (c := each.rollout.canary) else 0 for name, each in deployments}
     loaded = {name: len(each.loaded) for name, each in deployments}
+    drifting = {
+        name: len(each.drift(each.traffic.recent())["drifting"])
+        for name, each in deployments
+        if each.active
+    }
     gauges = [
+        gauge("actline_drifting_dimensions", "Inputs outside the training range.", drifting),
         gauge("actline_active_version", "The active version, or 0.", active),
         gauge("actline_canary_version", "The canary version, or 0.", canary),
         gauge("actline_loaded_versions", "Versions in one worker's memory.", loaded),

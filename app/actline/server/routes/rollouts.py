@@ -1,16 +1,23 @@
 """Changing which version answers. Each reply is the rollout as every worker now serves it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Path, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field, model_validator
 
 from actline.errors import ActlineError
-from actline.server.routes.common import Admin, documented_body, policy_of, read_model, service_of
+from actline.server.routes.common import (
+    Admin,
+    Body,
+    documented_body,
+    policy_of,
+    read_model,
+    service_of,
+)
 from actline.server.routes.weights import Force
 from actline.server.traffic import ShadowReport
 from actline.store.policies import Transition
-from actline.store.rollout import Rollout, Trial
+from actline.store.rollout import CanaryRule, Rollout, Trial
 
 router = APIRouter(tags=["rollouts"])
 
@@ -18,9 +25,7 @@ Json = dict[str, Any]
 Label = Annotated[str, Path(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$")]
 
 
-class VersionBody(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
+class VersionBody(Body):
     version: int
 
 
@@ -28,9 +33,20 @@ class TrialBody(VersionBody):
     share: float = Field(gt=0, le=1)
 
 
-class GateBody(BaseModel):
-    model_config = VersionBody.model_config
+class RuleBody(Body):
+    min_episodes: int = Field(10, ge=3)
+    max_episodes: int = Field(80, le=1000)
+    alpha: float = Field(0.05, ge=0.005, le=0.5)
+    undecided: Literal["withdraw", "promote"] = "withdraw"
 
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.max_episodes < self.min_episodes:
+            raise ValueError("max_episodes must be at least min_episodes")
+        return self
+
+
+class GateBody(Body):
     max_action_change: float | None = Field(ge=0)
 
 
@@ -67,6 +83,22 @@ async def start_canary(request: Request, who: Admin) -> Json:
 async def stop_canary(request: Request, who: Admin) -> Json:
     """Withdraw the canary, without a hold."""
     return await _apply(request, who, "stop canary", Rollout.without_canary)
+
+
+@router.put(
+    "/canary/rule", openapi_extra=documented_body(RuleBody.model_json_schema(), {"alpha": 0.05})
+)
+async def set_rule(request: Request, who: Admin) -> Json:
+    """From now on, promote or withdraw each canary by the returns that robots report."""
+    rule = CanaryRule(**dict(await read_model(request, RuleBody)))
+    state = await _apply(request, who, "set canary rule", lambda r: r.with_canary_rule(rule))
+    service_of(request).judge.look_again(policy_of(request))
+    return state
+
+
+@router.delete("/canary/rule")
+async def remove_rule(request: Request, who: Admin) -> Json:
+    return await _apply(request, who, "remove canary rule", lambda r: r.with_canary_rule(None))
 
 
 @router.put("/shadow", openapi_extra=_TRIAL)
