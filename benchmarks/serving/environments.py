@@ -1,12 +1,13 @@
-"""Each peer gets a virtual environment of its own, made on first use."""
+"""Each peer has its own environment, made on first use from the Python that runs us."""
 
+import platform
 import subprocess
 import sys
 import venv
 from importlib.metadata import version
 from pathlib import Path
 
-CACHE = Path(__file__).parents[2] / ".venv-peers"
+CACHE = Path(__file__).parents[2] / ".venv-peers" / platform.python_version()
 PACKAGES = {
     "fastapi": ["fastapi", "uvicorn[standard]", "orjson", "httpx"],
     "mosec": ["mosec==0.9.8", "orjson"],

@@ -38,6 +38,14 @@ def test_push_list_download_and_roll_back(connect):
     assert client.download() == client.download(1) != client.download(2)
 
 
+def test_route_pins_and_unpins_a_live_client(doubler, admin, connect):
+    admin.push(policies.scale(3))
+    client, obs = connect(), np.ones(2)
+    for version, factor in (None, 3), (1, 2), (None, 3):
+        client.route(version=version)
+        assert [client.act(obs)[0] for _ in range(2)] == [factor, factor]
+
+
 def test_a_forced_interface_never_regroups_an_observation(admin, connect):
     admin.push(policies.scale(1, width=4))
     client = connect()

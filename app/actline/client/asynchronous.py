@@ -65,7 +65,7 @@ def _in_thread(
 
 
 class AsyncClient(Remote[Connection]):
-    """`Client` with every call awaited, but for `reset`."""
+    """`Client` with every call awaited, but for `reset` and `route`."""
 
     describe = _in_thread(Admin.describe)
     push = _in_thread(Admin.push)

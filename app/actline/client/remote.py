@@ -53,15 +53,19 @@ class Remote(Episode, Generic[Connection]):
         """
         self.deadline_ms = deadline_ms
         self._address = address = Address(url, token, policy, tls)
-        options = {"robot": robot, "version": version}
-        self._options = {name: value for name, value in options.items() if value is not None}
+        self.route(robot, version)
         headers = {**address.headers, "Content-Type": "application/msgpack"}
         lines = [f"POST {address.path}/act HTTP/1.1", *map(": ".join, headers.items())]
         self._head = "\r\n".join(lines).encode()
-        self._usual_requests: dict[float, Stencil | None] = {}
         self._usual_reply: Usual | None = None
         self._idle: list[Connection] = []
         self._pid = os.getpid()
+
+    def route(self, robot: str | None = None, version: int | str | None = None) -> None:
+        """Replace both `robot` and `version`, as a simulator may between episodes."""
+        options = {"robot": robot, "version": version}
+        self._options = {name: value for name, value in options.items() if value is not None}
+        self._usual_requests: dict[float, Stencil | None] = {}
 
     def _request(
         self, obs: Observation, mask: ArrayLike | None, deadline_ms: float | None
