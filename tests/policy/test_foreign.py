@@ -153,7 +153,8 @@ def test_a_graphs_own_argmax_does_not_hide_an_overflow():
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_state_with_its_batch_axis_second(layers):
-    policy = served(f"""(float[1,3] x, float[{layers},1,2] h_in) => (float[1,2] y, float[{layers},1,2] h_out)
+    policy = served(f"""(float[1,3] x, float[{layers},1,2] h_in)
+        => (float[1,2] y, float[{layers},1,2] h_out)
         {{ m = MatMul(x, W) h_out = Add(h_in, m) y = ReduceMax<axes=[0], keepdims=0>(h_out) }}""")
     first = policy.run({"obs": OBS, "h_in": np.zeros((3, layers, 2), "f4")})
     assert act(policy, h_in=first["h_out"]) == (2 * np.array(PRODUCT)).tolist()

@@ -12,10 +12,9 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from actline import Client
+from actline import Client, export_module, push_module
 from actline.cli.import_sb3 import import_sb3
 from actline.convert.sb3 import convert_sb3
-from actline.convert.torch_module import export_module
 from actline.errors import ActlineError
 from actline.policy.runtime import Policy
 from tests.policy.models import real_file
@@ -142,7 +141,8 @@ def test_a_torch_module_is_exported_in_eval_mode_and_pushed(server, tmp_path):
     assert module.training
     squashed = module.eval()(torch.tensor(obs).float()).tanh().detach().numpy()
     with Client(server.url, policy="torch-module") as client:
-        client.push(upload)
+        pushed = push_module(module.train(), obs, LOPSIDED, client, output="tanh")
+        assert client.download(pushed["version"]) == upload.model
         np.testing.assert_allclose(client.act(obs), [0.5, 7.5] + squashed * [0.5, 12.5], atol=1e-4)
     assert Policy((tmp_path / "p.onnx").read_bytes()).manifest.batchable
 

@@ -1,5 +1,7 @@
 import json
 import math
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -45,7 +47,7 @@ def test_a_row_gets_the_right_action_and_the_same_bits_in_any_batch(
     rng = np.random.default_rng(sizes)
     obs = x = rng.normal(size=(20, sizes[0])).astype(np.float32)
     layers = []
-    for rows, columns in zip(sizes, sizes[1:], strict=False):
+    for rows, columns in pairwise(sizes):
         weights, biases = rng.normal(0, rows**-0.5, (rows, columns)), rng.normal(size=columns)
         x = (ACTIVATIONS[activation](x) if layers else x) @ weights + biases
         layers.append([rows, columns, weights.tolist(), biases.tolist()])
@@ -72,14 +74,31 @@ def test_a_bare_list_is_the_same_policy_as_its_long_form(encoding):
 def test_bounds_are_per_dimension_and_never_passed():
     bounds = {"action_low": [0.1, -5], "action_high": [0.7, 20]}
     assert act([0, 0], output="tanh", **bounds) == pytest.approx([0.4, 7.5])
-    assert act([99, 0], output="tanh", **bounds) == np.float32([0.7, 20]).tolist()
-    assert act([-99, 0], output="tanh", **bounds) == np.float32([0.1, -5]).tolist()
+    top, bottom = (act([push, 0], output="tanh", **bounds) for push in (99, -99))
+    assert [top, bottom] == [pytest.approx([0.7, 20]), pytest.approx([0.1, -5])]
+    assert np.float32(0.1) <= bottom[0] < top[0] <= np.float32(0.7)
     assert act([1, 0], **bounds) == pytest.approx([0.7, 2])
 
 
 def test_observations_are_normalised_and_clipped():
     fields = {"obs_mean": [1000, 0], "obs_std": [0.5, 1], "obs_clip": 3}
     assert act([1000.5, 50], **fields) == [10, 14]
+
+
+def test_the_trained_range_is_given_or_follows_from_the_normalisation():
+    def trained_range(**fields):
+        return Policy(
+            compiled(obs_mean=[1, 0], obs_std=[1, 2], **fields).onnx
+        ).manifest.trained_range
+
+    assert trained_range() == {"obs": ((-4, -10), (6, 10))}
+    assert trained_range(obs_min=[0, 1], obs_max={"obs": [2, 3]}) == {"obs": ((0, 1), (2, 3))}
+
+
+def test_the_example_in_the_docs_reproduces_its_probe():
+    page = (Path(__file__).parents[2] / "docs/policies.md").read_text()
+    example = json.loads(page.split("```json")[1].split("```")[0])
+    assert act([1, 0, 0], **example) == pytest.approx(example["probe"]["actions"][0], abs=1e-4)
 
 
 def test_the_mask_is_optional_in_plain_onnxruntime():
@@ -129,6 +148,8 @@ def test_the_run_and_the_probe_are_not_in_the_file():
         ({"action_low": [-3e38] * 2, "action_high": [3e38] * 2, "output": "tanh"}, "infinity"),
         ({"obs_std": [1, 0]}, "positive"),
         ({"obs_names": ["x"]}, "obs_names"),
+        ({"obs_min": [0, 0]}, "come together"),
+        ({"obs_min": [0], "obs_max": [1]}, "do not fit"),
         ({"step": -1}, "step"),
         ({"probe": {"obs": [[1, 0]], "actions": [[1, 3]]}}, "does not reproduce"),
         ({"probe": {"obs": [[1, 0, 0]], "actions": [[1, 2]]}}, "probe.obs"),

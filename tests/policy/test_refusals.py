@@ -92,12 +92,14 @@ def test_onnxruntimes_own_format_is_refused(tmp_path):
         ("u = RandomUniformLike(m) y = Add(m, u)", "RandomUniformLike"),
         ("p = Sigmoid(m) y = Bernoulli(p)", "Bernoulli"),
         (
-            "t = Constant<value = bool {1}>() r = Constant<value = float {0.5}>() y = Dropout(m, r, t)",
+            "t = Constant<value = bool {1}>() "
+            "r = Constant<value = float {0.5}>() y = Dropout(m, r, t)",
             "Dropout",
         ),
         ("n = Cast<to=7>(x) y = Expand(m, n)", "Expand"),
         (
-            "n = Cast<to=7>(x) y = Loop(n, , m) <body = b (int64 i, bool c, float v) => (bool c, float v) {}>",
+            "n = Cast<to=7>(x) y = Loop(n, , m) "
+            "<body = b (int64 i, bool c, float v) => (bool c, float v) {}>",
             "Loop",
         ),
         ("z = Sub(m, m) y = Div(z, z)", "not finite"),

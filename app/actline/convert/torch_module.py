@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from actline.client.blocking import Client
 from actline.errors import ActlineError
 from actline.policy.compile import compile_policy
 from actline.policy.interface import Array
@@ -59,6 +60,13 @@ def export_module(
         Path(path).write_bytes(artifact.onnx)
     provenance = {"run": artifact.run, "attempt": artifact.attempt, "step": artifact.step}
     return Upload(artifact.onnx, "onnx", json.dumps(provenance | probe).encode())
+
+
+def push_module(
+    module: "nn.Module", example_obs: ArrayLike, action_space: Any, client: Client, **options: Any
+) -> dict[str, Any]:
+    """Export a module as `export_module` does, push it with its probe, and return the reply."""
+    return client.push(export_module(module, example_obs, action_space, **options))
 
 
 def _probe_rows(example: Array) -> Array:

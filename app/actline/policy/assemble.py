@@ -16,6 +16,7 @@ from actline.policy.interface import (
     Tensor,
 )
 from actline.policy.network import Network, Port
+from actline.policy.ranges import trained_range
 from actline.policy.spec import Head, Spec, bad_spec
 
 INNER = "model/"
@@ -148,6 +149,7 @@ class _Assembly:
             batchable=self.batchable,
             notes=tuple(notes),
             metadata={entry.key: entry.value for entry in self.network.model.metadata_props},
+            trained_range=trained_range(self.spec, interface, aliases),
             aliases=aliases,
         )
 

@@ -1,5 +1,7 @@
 """Checks a file that says it is already an artifact. Anyone can write a manifest."""
 
+import math
+
 import numpy as np
 from onnx import ModelProto, helper
 
@@ -51,6 +53,9 @@ def _check_signature(model: ModelProto, manifest: Manifest) -> None:
     inputs: list[Tensor] = [*interface.inputs, *interface.state]
     if not interface.actions or all(x.default is not None for x in interface.inputs):
         raise _untrue("it needs an observation and an action")
+    sizes = {x.name: {math.prod(x.shape)} for x in interface.inputs}
+    if any(set(map(len, ends)) != sizes.get(name) for name, ends in manifest.trained_range.items()):
+        raise _untrue("its trained range does not fit the inputs")
     if interface.maskable:
         choices = _masked(manifest).choices or 0
         inputs.append(Tensor(name=MASK, dtype="bool", shape=(choices,)))

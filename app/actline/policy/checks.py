@@ -119,7 +119,9 @@ def _tolerance(action: Action, expected: Array) -> Array | float:
     """Room for another library's float32 rounding, in proportion to the actions' size."""
     if expected.dtype.kind != "f":
         return 0
-    span = np.subtract(action.high, action.low).reshape(action.shape) if action.low else 1
+    span = np.ones(action.shape)
+    if action.low and action.high:
+        span = np.subtract(action.high, action.low).reshape(action.shape)
     return np.asarray(1e-3 * abs(expected).max(axis=0) + 1e-4 * np.minimum(span, 10))
 
 

@@ -143,8 +143,10 @@ def add_prefix(graph: GraphProto, prefix: str) -> None:
     """Rename every tensor, so that no name of the exporter's can collide with one of ours."""
     for scope in all_graphs(graph):
         sparse = [tensor.values for tensor in scope.sparse_initializer]
-        for value in (*scope.input, *scope.output, *scope.value_info, *scope.initializer, *sparse):
+        for value in (*scope.input, *scope.output, *scope.value_info):
             value.name = prefix + value.name
+        for tensor in (*scope.initializer, *sparse):
+            tensor.name = prefix + tensor.name
         for node in scope.node:
             node.input[:] = [name and prefix + name for name in node.input]
             node.output[:] = [name and prefix + name for name in node.output]

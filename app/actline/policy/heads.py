@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sized
 from itertools import accumulate, pairwise
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _continuous(build: Builder, x: str, port: Port, head: Head, name: str) -> tu
     _expect_length("action_low", head.action_low, size, "action")
     _expect_length("action_names", head.action_names, size, "action")
     squashed = head.output in ("tanh", "tanh_mean", "rescale")
-    bounds = {}
+    bounds: dict[str, Any] = {}
     if squashed or head.action_low:
         low = np.array(head.action_low or [-1] * size, np.float32).reshape(shape)
         high = np.array(head.action_high or [1] * size, np.float32).reshape(shape)
@@ -115,7 +115,7 @@ def _discrete(
     if branches is None:
         _expect_length("action_names", head.action_names, port.shape[0], "choice")
         x = checked_argmax(build, x, axis=1, keepdims=0, start=start)
-        fields = {"shape": (), "choices": port.shape[0]}
+        fields: dict[str, Any] = {"shape": (), "choices": port.shape[0]}
     else:
         if sum(branches) != port.shape[0]:
             raise bad_spec(f"action_branches must add up to the {port.shape[0]} scores")

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Range = tuple[tuple[float, ...], tuple[float, ...]]
 DType = Literal["float32", "float64", "uint8", "int32", "int64", "bool"]
 
 MASK = "mask"
@@ -74,5 +75,7 @@ class Manifest(Frozen):
     """What intake changed or assumed, in sentences for whoever pushed the file."""
     metadata: dict[str, str] = {}
     """The exporter's own metadata, such as joint names."""
+    trained_range: dict[str, Range] = {}
+    """For each input that has one, the lowest and highest values seen in training, flattened."""
     aliases: dict[str, str] = {}
     """The pushed file's names for tensors that the interface calls something else."""

@@ -28,7 +28,7 @@ class Policy:
         self._batchable = self.manifest.batchable
         self._outputs = [action.name for action in self.interface.actions]
         self._outputs += [state.output for state in self.interface.state]
-        # The Python wrapper around this call only repeats checks, at a fifth of a small run's cost.
+        # The Python wrapper around this call only repeats checks, and costs 2 µs a run.
         self._run = self._session._sess.run
 
     def run(self, feeds: Arrays) -> Arrays:
@@ -54,7 +54,7 @@ class Policy:
         for values in outputs.values():
             sound = values != NO_ACTION if values.dtype.kind == "i" else np.isfinite(values)
             if 0 in sound.tobytes():  # Several times faster than `.all()` on a small array.
-                rows = ~sound.reshape(len(sound), -1).all(axis=1)
+                rows = np.asarray(~sound.reshape(len(sound), -1).all(axis=1))
                 faulty = rows if faulty is None else faulty | rows
         return faulty
 

@@ -100,6 +100,9 @@ class Spec(Head):
     obs_std: Vector | None = None
     obs_clip: Annotated[Number, Field(gt=0, le=FLOAT32_MAX)] | None = None
     obs_names: tuple[str, ...] | None = None
+    obs_min: Vector | dict[str, Vector] | None = None
+    obs_max: Vector | dict[str, Vector] | None = None
+    """The range seen in training, for drift reports. By name where there are several inputs."""
 
     inputs: dict[str, InputSpec] = Field(default_factory=dict)
     actions: Annotated[dict[str, Head], BeforeValidator(_by_name)] = Field(default_factory=dict)
