@@ -24,6 +24,8 @@ class Config(BaseModel):
     # The run
     algo: Literal["td3", "ddpg", "dqn"] = "td3"
     """td3 or ddpg for continuous actions, dqn for discrete ones."""
+    tuned: bool = True
+    """Start from the settings tuned for this task, if it is a standard one."""
     steps: Size = 100_000
     """Environment steps to train for, over all environments."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

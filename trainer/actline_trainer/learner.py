@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,6 +38,9 @@ class Learner:
         self.steps = self.updates = 0
         self.report: Report = {}
         """The latest losses, values and gradient norms."""
+        size = 0 if observations.pixels else observations.shape[0]
+        self.obs_range = np.full((2, size), [[np.inf], [-np.inf]], np.float32)
+        """The least and the greatest value observed in each dimension of a vector."""
         self._owed = 0.0
         self._next_round = 0
         self._beta = torch.zeros((), device=self.device)
@@ -52,6 +56,10 @@ class Learner:
         config = self.config
         if isinstance(scaler := self.algorithm.actor.scaler, Normaliser):
             scaler.observe(obs)
+        low, high = self.obs_range
+        for row in () if self.observations.pixels else obs:
+            np.minimum(low, row, out=low)
+            np.maximum(high, row, out=high)
         self.steps += len(obs)
         first = config.warmup_steps if config.first_update is None else config.first_update
         if self.steps > first:
@@ -137,6 +145,7 @@ class Learner:
         return {
             "algorithm": self.algorithm.state_dict(),
             "replay": self.replay.state(),
+            "obs_range": torch.from_numpy(self.obs_range),
             "counts": [self.steps, self.updates, self._owed, self._next_round],
             "cpu_random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state() if on_cuda else None,
@@ -146,6 +155,7 @@ class Learner:
         self.algorithm.load_state_dict(state["algorithm"])
         self._copy_actor()
         self.replay.restore(state["replay"])
+        self.obs_range[:] = state["obs_range"].numpy()
         self.steps, self.updates, self._owed, self._next_round = state["counts"]
         torch.set_rng_state(state["cpu_random"])
         if self.device.type == "cuda" and state["cuda_random"] is not None:

@@ -57,21 +57,21 @@ class Normaliser(nn.Module):
 
 class PixelScaler(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        # Convolutions are fastest with the channels innermost in memory.
-        return images.contiguous(memory_format=torch.channels_last).float().div_(255)
+        return images.float().div_(255)
 
 
 def random_shift(images: Tensor, reach: int) -> Tensor:
     """Move each image by up to `reach` pixels each way, repeating its edge (DrQ's augmentation)."""
     count, channels, height, width = images.shape
     device = images.device
-    down, right = torch.randint(-reach, reach + 1, (2, count, 1), device=device)
-    rows = (torch.arange(height, device=device) + down).clamp_(0, height - 1)
-    columns = (torch.arange(width, device=device) + right).clamp_(0, width - 1)
-    rows += torch.arange(count, device=device)[:, None] * height
-    sources = (rows[:, :, None] * width + columns[:, None, :]).flatten()
-    pixels = images.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, sources)
-    return pixels.view(count, height, width, channels).permute(0, 3, 1, 2)
+    left, right = (edge.expand(-1, -1, -1, reach) for edge in (images[..., :1], images[..., -1:]))
+    widened = torch.cat([left, images, right], 3)
+    # Each row of the result is one run of bytes there, and copying runs beats indexing pixels.
+    down, across = torch.randint(2 * reach + 1, (2, count, 1, 1), device=device)
+    rows = (torch.arange(-reach, height - reach, device=device) + down).clamp_(0, height - 1)
+    planes = torch.arange(count * channels, device=device).view(count, channels, 1)
+    starts = (planes * height + rows) * widened.shape[3] + across
+    return widened.flatten().unfold(0, width, 1).index_select(0, starts.flatten()).view_as(images)
 
 
 def convolutions(name: str, channels: int) -> list[nn.Module]:

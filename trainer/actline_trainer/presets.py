@@ -37,9 +37,21 @@ PIXELS: Settings = {
     "orthogonal_init": True,
 }
 
+# On the standard tasks, small networks that are updated boldly reach the same returns far sooner.
+BRISK: Settings = {"hidden": (128, 128), "batch_size": 128, "critic_lr": 2e-3, "tau": 0.03}
+LOCOMOTION = BRISK | {
+    "warmup_steps": 10_000,
+    "update_every": 50,
+    "updates_per_step": 0.5,
+    "eval_every": 10_000,
+}
+
 TASKS: dict[str, Settings] = {
-    "Pendulum": {"gamma": 0.95, "n_step": 3, "tau": 0.02, "batch_size": 128, "eval_every": 1000},
-    "MountainCarContinuous": {"exploration": "ou", "noise": 0.5, "warmup_steps": 0},
+    "Pendulum": BRISK | {"gamma": 0.95, "n_step": 3, "noise": 0.3, "eval_every": 1000},
+    "MountainCarContinuous": BRISK
+    | {"exploration": "ou", "noise": 0.5, "warmup_steps": 0, "n_step": 5, "updates_per_step": 0.25},
+    "HalfCheetah": LOCOMOTION | {"gamma": 0.97, "noise": 0.2},
+    "Hopper": LOCOMOTION | {"n_step": 3, "actor_lr": 3e-4, "critic_lr": 1e-3, "tau": 0.01},
     "PixelReach": {"frame_stack": 4, "gamma": 0.9, "tau": 0.02, "noise": 0.3},
 }
 
@@ -60,7 +72,9 @@ def validate(settings: Settings) -> Config:
 
 def resolve(chosen: Settings, task: str = "", pixels: bool = False) -> Config:
     """Fill in what was not `chosen`. `task` is an environment's name without its version."""
-    defaults = ALGORITHMS[validate(chosen).algo] | (PIXELS if pixels else {}) | TASKS.get(task, {})
+    given = validate(chosen)
+    defaults = ALGORITHMS[given.algo] | (PIXELS if pixels else {})
+    defaults |= TASKS.get(task, {}) if given.tuned else {}
     config = validate(defaults | chosen)
 
     explorers = ("epsilon", "softmax") if config.algo == "dqn" else ("gaussian", "ou")

@@ -41,7 +41,7 @@ class PixelReach(gym.Env[Image, NDArray[np.float32]]):
         distance = np.linalg.norm(self.goals - self.hands, axis=1).mean()
         return self._image(), -float(distance), False, False, {}
 
-    def scripted_action(self) -> NDArray[np.float32]:
+    def scripted_action(self) -> Any:
         """Straight to the goals, from the true positions."""
         return np.clip((self.goals - self.hands) / SPEED, -1, 1).ravel().astype(np.float32)
 

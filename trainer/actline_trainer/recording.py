@@ -85,14 +85,14 @@ class Recorder(TorchDispatchMode):
         if op._schema.is_mutable:
             self.kernels.append(partial(op._op, *args, **kwargs))
         elif op is aten.bmm.default:
-            self.kernels.append(product(*args, out=out))
+            self.kernels.append(product(out, *args))
             self.kernels[-1]()  # so that this call has the bits of later ones
         else:
             self.kernels.append(writing_to(out, op, args, kwargs))
         return result
 
 
-def product(a: Tensor, b: Tensor, out: Tensor) -> Kernel:
+def product(out: Tensor, a: Tensor, b: Tensor) -> Kernel:
     if a.shape[-1] == 1:
         return partial(torch.mul, a, b, out=out)
     # NumPy's BLAS is several times faster than torch's on narrow matrices, and as fast on others.

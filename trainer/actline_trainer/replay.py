@@ -54,7 +54,7 @@ class Ring:
         return {"count": self.count, "rows": self.rows[: self.count]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.count = state["count"]
+        self.count, self.waiting = state["count"], []
         self.rows[: self.count] = state["rows"]
 
 

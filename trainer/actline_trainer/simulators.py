@@ -43,6 +43,7 @@ class Simulators:
         self.predict = Predictor(learner.actor, learner.observations.zeros(config.envs))
         self.explorer = Explorer(learner.actions, config)
         self.episodes = [Episode(learner.replay) for _ in copies]
+        self.obs = learner.observations.zeros(config.envs)
         self.returns = np.zeros(config.envs)
 
     def start(self) -> None:
@@ -59,14 +60,14 @@ class Simulators:
                 raise learner.diverged("the actor's output")
             actions = self.explorer.explore(outputs, learner.steps)
         obs, rewards, terminated, truncated, _ = self.envs.step(learner.actions.to_env(actions))
-        self.obs = self._finite("observation", learner.observations.encode(obs))
+        acted_on, self.obs = self.obs, self._finite("observation", learner.observations.encode(obs))
         self.returns += self._finite("reward", rewards)
         for env, episode in enumerate(self.episodes):
             episode.step(actions[env], float(rewards[env]), self.obs[env], terminated[env])
 
         ended = terminated | truncated
         finished: list[float] = self.returns[ended].tolist()
-        learner.observe(self.obs, len(finished))
+        learner.observe(acted_on, len(finished))
         if finished:
             self._reset(ended)
         return finished
@@ -105,8 +106,8 @@ class Simulators:
         self.envs.reset()  # a vector environment keeps each copy's last observation
         each, retraced = zip(*self.envs.call("retrace", state["trails"]), strict=True)
         space = self.envs.single_observation_space
-        obs = concatenate(space, each, create_empty_array(space, len(each)))
-        self.obs = self.learner.observations.encode(obs)
+        batch: Any = create_empty_array(space, len(each))
+        self.obs = self.learner.observations.encode(concatenate(space, each, batch))
         for env, episode in enumerate(self.episodes):
             episode.restore(state["episodes"][env])
             if not retraced[env]:
