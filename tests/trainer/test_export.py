@@ -18,12 +18,7 @@ from tests.trainer.toys import toy
 def export(env_id, **settings):
     learner, _ = trained(env_id, 60, batch_size=2, **settings)
     obs = learner.replay.newest(16).obs.numpy()
-    provenance = {"run": "a1", "attempt": 2, "step": 3}
-    return (
-        Export(learner.actor, learner.observations, learner.actions, obs, provenance),
-        learner,
-        obs,
-    )
+    return Export(learner, "a1", 2), learner, obs
 
 
 def plain_onnxruntime(model, feeds):
@@ -45,7 +40,7 @@ def test_both_forms_give_the_torch_actors_actions(normalise):
 def test_both_forms_carry_their_provenance_and_a_probe_that_bites():
     exported, _, _ = export(toy("Copy"), hidden=(8, 8))
     artifact = compile_policy(Upload(exported.onnx(), "onnx"))
-    assert (artifact.run, artifact.attempt, artifact.step) == ("a1", 2, 3)
+    assert (artifact.run, artifact.attempt, artifact.step) == ("a1", 2, 10)
 
     fields = json.loads(exported.layer_specs())
     metadata = {x.key: x.value for x in onnx.load_from_string(exported.onnx()).metadata_props}
@@ -82,3 +77,9 @@ def test_a_dict_observation_is_served_as_named_inputs():
     actions = plain_onnxruntime(exported.onnx(), {"arm": obs[:, None, :2], "clock": obs[:, 2]})
     expected = [0.5, 7.5] + np.tanh(outputs(learner, obs)) * [0.5, 12.5]
     np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
+def test_the_range_of_all_observations_is_exported():
+    exported, learner, _ = export(toy("Copy"))
+    seen, fields = learner.replay.newest(60).obs.numpy(), json.loads(exported.layer_specs())
+    assert [fields["obs_min"], fields["obs_max"]] == [seen.min(0).tolist(), seen.max(0).tolist()]

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from actline.policy.compile import compile_policy
 from actline.policy.interface import SPEC_KEY, Array
 from actline.policy.upload import Upload
-from actline_trainer.networks import Actor, Normaliser
+from actline_trainer.learner import Learner
+from actline_trainer.networks import Normaliser
 from actline_trainer.spaces import Actions, ContinuousActions, Observations
 
 OPSET = 17
@@ -29,31 +30,33 @@ def values(tensor: Tensor) -> Array:
 
 
 class Export:
-    """A snapshot of an actor. Both its forms carry a probe, computed by torch from `sample`."""
+    """A snapshot of a learner's actor. Both its forms carry a probe computed by torch."""
 
-    def __init__(
-        self,
-        actor: Actor,
-        observations: Observations,
-        actions: Actions,
-        sample: Array,
-        provenance: Json,
-    ) -> None:
-        self.actor, self.observations = copy.deepcopy(actor).cpu(), observations
+    def __init__(self, learner: Learner, run: str, attempt: int) -> None:
+        self.actor, self.observations = copy.deepcopy(learner.actor).cpu(), learner.observations
+        actions, sample = learner.actions, learner.observations.zeros(1)
+        if len(learner.replay):
+            sample = learner.replay.newest(32).obs.cpu().numpy()
         self.layers = [
             (values(weight)[0], values(bias)[0, 0])
             for weight, bias in zip(self.actor.head.weights, self.actor.head.biases, strict=True)
         ]
-        self.output: Json
+        self.spec: Json
         if isinstance(actions, ContinuousActions):
-            self.output = {"output": "tanh", "action_low": actions.low, "action_high": actions.high}
+            self.spec = {"output": "tanh", "action_low": actions.low, "action_high": actions.high}
         else:
-            self.output = {"output": "argmax", "action_start": actions.start}
-        self.provenance = provenance | {"probe": self._probe(actions, sample)}
+            self.spec = {"output": "argmax", "action_start": actions.start}
+        if learner.steps and not self.observations.pixels:
+            ranges = self.observations.decode(learner.obs_range)
+            for row, field in enumerate(["obs_min", "obs_max"]):
+                by_name = {name: part[row].ravel().tolist() for name, part in ranges.items()}
+                self.spec[field] = by_name if self.observations.named else by_name["obs"]
+        probe = self._probe(actions, sample)
+        self.provenance = {"run": run, "attempt": attempt, "step": learner.updates, "probe": probe}
 
     def onnx(self) -> bytes:
         """The self-contained file, checked as the server would check it."""
-        upload = Upload(self._graph(), "onnx", as_json(self.output | self.provenance))
+        upload = Upload(self._graph(), "onnx", as_json(self.spec | self.provenance))
         model = onnx.load_from_string(compile_policy(upload).onnx)
         model.metadata_props.add(key=SPEC_KEY, value=as_json(self.provenance).decode())
         return bytes(model.SerializeToString())
@@ -62,7 +65,7 @@ class Export:
         """None where layer specs cannot express the actor: they take one vector."""
         if self.observations.inputs != {"obs": self.observations.shape} or self.observations.pixels:
             return None
-        fields: Json = {"layout": "in_out", "activation": "relu", **self.output}
+        fields: Json = {"layout": "in_out", "activation": "relu", **self.spec}
         if isinstance(scaler := self.actor.scaler, Normaliser):
             fields |= {"obs_mean": values(scaler.mean), "obs_std": values(scaler.std)}
             fields |= {"obs_clip": scaler.CLIP}

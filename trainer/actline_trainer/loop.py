@@ -95,12 +95,7 @@ class Loop:
             self.publisher.offer(onnx)
 
     def _export(self) -> Export:
-        learner, summary = self.learner, self.summary
-        sample = learner.observations.zeros(1)
-        if len(learner.replay):
-            sample = learner.replay.newest(32).obs.cpu().numpy()
-        provenance = {"run": summary.run, "attempt": summary.attempt, "step": learner.updates}
-        return Export(learner.actor, learner.observations, learner.actions, sample, provenance)
+        return Export(self.learner, self.summary.run, self.summary.attempt)
 
     def _save(self) -> None:
         self.learner.require_finite_weights()

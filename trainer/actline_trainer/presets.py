@@ -40,6 +40,8 @@ PIXELS: Settings = {
 # On the standard tasks, small networks that are updated boldly reach the same returns far sooner.
 BRISK: Settings = {"hidden": (128, 128), "batch_size": 128, "critic_lr": 2e-3, "tau": 0.03}
 LOCOMOTION = BRISK | {
+    "critic_lr": 1e-3,
+    "tau": 0.02,
     "warmup_steps": 10_000,
     "update_every": 50,
     "updates_per_step": 0.5,
@@ -50,8 +52,8 @@ TASKS: dict[str, Settings] = {
     "Pendulum": BRISK | {"gamma": 0.95, "n_step": 3, "noise": 0.3, "eval_every": 1000},
     "MountainCarContinuous": BRISK
     | {"exploration": "ou", "noise": 0.5, "warmup_steps": 0, "n_step": 5, "updates_per_step": 0.25},
-    "HalfCheetah": LOCOMOTION | {"gamma": 0.97, "noise": 0.2},
-    "Hopper": LOCOMOTION | {"n_step": 3, "actor_lr": 3e-4, "critic_lr": 1e-3, "tau": 0.01},
+    "HalfCheetah": LOCOMOTION | {"hidden": (256, 256), "gamma": 0.98, "noise": 0.15},
+    "Hopper": LOCOMOTION | {"n_step": 3, "actor_lr": 3e-4},
     "PixelReach": {"frame_stack": 4, "gamma": 0.9, "tau": 0.02, "noise": 0.3},
 }
 
