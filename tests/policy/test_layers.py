@@ -71,6 +71,15 @@ def test_a_bare_list_is_the_same_policy_as_its_long_form(encoding):
     assert compile_policy(bare).onnx == compiled(output="tanh").onnx
 
 
+def test_function_names_may_be_written_as_torch_writes_them():
+    assert compiled(activation="ReLU", output="Tanh").onnx == compiled(output="tanh").onnx
+
+
+def test_an_empty_spec_file_is_not_taken_for_no_spec():
+    with pytest.raises(ActlineError, match="the spec is not valid JSON"):
+        compile_policy(Upload(b"[[1, 1, [1], [0]]]", "layers", spec=b""))
+
+
 def test_bounds_are_per_dimension_and_never_passed():
     bounds = {"action_low": [0.1, -5], "action_high": [0.7, 20]}
     assert act([0, 0], output="tanh", **bounds) == pytest.approx([0.4, 7.5])

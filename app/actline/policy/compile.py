@@ -33,7 +33,7 @@ def compile_policy(upload: Upload) -> Artifact:
 
     The same weights and spec always give the same bytes, and an artifact compiles to itself.
     """
-    fields = read_fields(upload.spec) if upload.spec else {}
+    fields = read_fields(upload.spec) if upload.spec is not None else {}
     if upload.kind == "layers":
         spec = validate(LayerSpec, read_fields(upload.model, "the policy") | fields)
         return compile_network(from_layers(spec), spec)

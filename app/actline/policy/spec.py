@@ -33,6 +33,10 @@ def _nesting(weights: Any) -> str:
     return "nested" if nested else "flat"
 
 
+def _any_case(word: Any) -> Any:
+    return word.strip().lower() if isinstance(word, str) else word
+
+
 def _by_name(actions: Any) -> Any:
     names = [actions] if isinstance(actions, str) else actions
     return {str(name): {} for name in names} if isinstance(names, list) else names
@@ -46,8 +50,9 @@ Weights = Annotated[
 ]
 Size = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Output = Literal["tanh", "linear", "argmax", "rescale", "mean", "tanh_mean"]
-Activation = Literal["relu", "tanh", "elu", "silu", "gelu"]
+AnyCase = BeforeValidator(_any_case)
+Output = Annotated[Literal["tanh", "linear", "argmax", "rescale", "mean", "tanh_mean"], AnyCase]
+Activation = Annotated[Literal["relu", "tanh", "elu", "silu", "gelu"], AnyCase]
 
 
 class Probe(Frozen):
