@@ -5,6 +5,7 @@ import os
 import pytest
 
 from actline.server.machine import usable_cpus
+from actline.server.metrics import Family, quantile
 from tests.support.http import Routes, metric, refusal
 from tests.support.policies import shifted
 
@@ -76,3 +77,11 @@ def test_a_containers_cpu_limit_bounds_the_threads(tmp_path, monkeypatch, files,
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert usable_cpus(tmp_path) == cpus
+
+
+def test_quantiles_are_estimated_within_their_bucket():
+    family = Family("latency", "histogram", "policy", "", (1, 2, 4))
+    assert quantile(family, [0, 50, 50, 0], 0.25) == 1.5
+    assert quantile(family, [0, 50, 50, 0], 0.99) == pytest.approx(3.96)
+    assert quantile(family, [0, 0, 0, 5], 0.5) == 4
+    assert quantile(family, [0, 0, 0, 0], 0.5) is None

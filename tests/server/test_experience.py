@@ -155,6 +155,8 @@ def test_collectors_hear_how_far_the_learner_is(routes):
     routes("PUT", "/learner", json={"cursor": 1})
     assert send(routes, chunk([1]))["learned"] == 1
     assert routes("GET", "/experience/progress").json()["learned_seconds_ago"] >= 0
+    routes("DELETE", "/learner")
+    assert send(routes, chunk([1]))["learned"] is None
 
 
 def test_returns_add_up_across_chunks_and_only_whole_episodes_count(routes):

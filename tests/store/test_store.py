@@ -95,3 +95,19 @@ def test_migrations_run_once_and_a_failed_one_changes_nothing(store, database, m
     monkeypatch.undo()
     with pytest.raises(ActlineError, match="Upgrade actline"):
         database.migrate()
+
+
+def test_a_rollback_takes_the_room_that_was_set_aside_for_a_full_disk(tmp_path):
+    def roll_back_if_there_is_room(rollout):
+        if (tmp_path / "reserve").exists():
+            raise ActlineError("The store's disk is full", "store_full", 507)
+        return rollout.rolled_back()
+
+    with closing(Database(str(tmp_path))) as database:
+        database.migrate()
+        store = PolicyStore(database, 100)
+        push(store, b"one")
+        push(store, b"two")
+        assert store.change("arm", "back", "test", roll_back_if_there_is_room).rollout.active == 1
+        push(store, b"three")
+    assert (tmp_path / "reserve").stat().st_size == 2**18

@@ -48,6 +48,8 @@ class TensorReader:
                 return Rows({self.name: self._pack_vector(*value)}, 1, True)
             except (struct.error, OverflowError, TypeError):
                 pass
+        if type(value) is RawRows and self._dtype.kind != "b":
+            return Rows({self.name: self._sized(value)}, value.count, False)
         array = self._as_array(value)
         if array.dtype != self._dtype:
             array = self._cast(array)
@@ -78,7 +80,8 @@ class TensorReader:
         if type(value) is np.ndarray:
             return value
         if type(value) is RawRows:
-            return self._from_bytes(value)
+            # As a byte, a bool that is neither 0 nor 1 gets refused by the cast.
+            return np.ndarray((value.count, *self._shape), np.uint8, self._sized(value))
         if isinstance(value, list | tuple):
             return self._from_lists(value)
         if isinstance(value, int | float):
@@ -100,7 +103,7 @@ class TensorReader:
         except (struct.error, OverflowError):
             raise self._bad_value(f"must hold only numbers that fit {self._dtype}") from None
 
-    def _from_bytes(self, raw: RawRows) -> Array:
+    def _sized(self, raw: RawRows) -> bytes:
         expected = raw.count * self._row_bytes
         if len(raw.data) != expected:
             raise ActlineError(
@@ -108,9 +111,7 @@ class TensorReader:
                 f"{list(self._shape)} take {expected}; Actline-Rows gives the number of rows",
                 "obs_shape",
             )
-        # As a byte, a bool that is neither 0 nor 1 gets refused by the cast.
-        stored = np.uint8 if self._dtype.kind == "b" else self._dtype
-        return np.ndarray((raw.count, *self._shape), stored, raw.data)
+        return raw.data
 
     def _cast(self, array: Array) -> Array:
         if array.dtype.kind not in "biuf":

@@ -15,7 +15,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from actline.errors import ActlineError, explain
-from actline.server.routes import act, experience, health, kserve, openpi, rollouts, weights
+from actline.server.routes import (
+    act,
+    experience,
+    health,
+    kserve,
+    openpi,
+    rollouts,
+    traffic,
+    ui,
+    weights,
+)
 from actline.server.routes.common import POLICY_NAME, respond, service_of
 from actline.server.service import Service
 from actline.server.settings import Settings
@@ -46,12 +56,14 @@ def create_app(settings: Settings, tokens: Tokens | None, shared: Path | None) -
     # This only gives the docs page its Authorize button; each route checks the token itself.
     bearer = Depends(HTTPBearer(auto_error=False))
     named = [bearer, Depends(_valid_name)]
-    for router in (act.router, weights.router, rollouts.router, experience.router):
+    for router in (act.router, weights.router, rollouts.router, traffic.router, experience.router):
         app.include_router(router, dependencies=[bearer])
         app.include_router(router, prefix="/policies/{name}", dependencies=named)
     for router in (health.router, kserve.router):
         app.include_router(router, dependencies=[bearer])
     app.include_router(openpi.router)
+    app.include_router(ui.router)
+    app.mount("/ui", ui.assets)
     for kind in (ActlineError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refuse)
     return app

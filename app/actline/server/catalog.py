@@ -28,7 +28,7 @@ class Deployment:
         self.rollout = Rollout()
         self.revision = 0
         self.loaded: dict[int, Batcher] = {}
-        self.traffic = Traffic(resources)
+        self.traffic = Traffic(name, resources)
         self._store = store
         self._resources = resources
         self._loading: dict[int, asyncio.Future[Batcher]] = {}

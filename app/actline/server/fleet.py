@@ -35,6 +35,8 @@ class Report(msgspec.Struct):
 
     recent: list[dict[str, Any]]
     shadow: ShadowReport | None
+    latencies: list[float]
+    """Requests a second in each bucket of the latency histogram."""
 
 
 class Fleet:
@@ -114,7 +116,7 @@ class Fleet:
 
     def reports(self, policy: str) -> list[Report]:
         """This worker's report on a policy, then those of the others. Blocks."""
-        packed = self._store.reports(besides=self.me) if self._others else []
+        packed = self._store.reports(self.me, _LEASE_SECONDS) if self._others else []
         theirs = [msgspec.convert(msgpack.unpack(each), dict[str, Report]) for each in packed]
         return [each[policy] for each in (self._report(), *theirs) if policy in each]
 
@@ -196,6 +198,8 @@ class Fleet:
 
     def _report(self) -> dict[str, Report]:
         return {
-            name: Report(each.traffic.recent(), each.traffic.shadow_report)
+            name: Report(
+                each.traffic.recent(), each.traffic.shadow_report, each.traffic.latencies.read()
+            )
             for name, each in self._catalog.deployments.items()
         }

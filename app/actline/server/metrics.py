@@ -2,10 +2,11 @@
 
 import os
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 import msgspec
@@ -62,6 +63,9 @@ class Series:
     def add(self, amount: float = 1) -> None:
         self._cells[-1] += amount
 
+    def counts(self) -> list[float]:
+        return self._cells[:-1]
+
     def set(self, value: float) -> None:
         self._cells[-1] = value
 
@@ -70,6 +74,34 @@ class Series:
         for value in values:
             cells[bisect_left(bounds, value)] += 1
         cells[-1] += sum(values)
+
+
+class Rates:
+    """Turns a histogram's totals into counts a second, over the last second or two."""
+
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._marks = deque([(monotonic(), series.counts())], maxlen=2)
+
+    def read(self) -> list[float]:
+        now, counts = monotonic(), self._series.counts()
+        if now - self._marks[-1][0] >= 1:
+            self._marks.append((now, counts))
+        since, before = self._marks[0]
+        return [(a - b) / max(now - since, 0.1) for a, b in zip(counts, before, strict=True)]
+
+
+def quantile(family: Family, counts: list[float], share: float) -> float | None:
+    """Estimated within its bucket, as Prometheus does."""
+    below = [0.0, *accumulate(counts)]
+    if not below[-1]:
+        return None
+    edges, bucket = (
+        [0, *family.bounds, family.bounds[-1]],
+        bisect_left(below, share * below[-1]) - 1,
+    )
+    part = (share * below[-1] - below[bucket]) / counts[bucket]
+    return edges[bucket] + part * (edges[bucket + 1] - edges[bucket])
 
 
 class Metrics:

@@ -13,6 +13,7 @@ from actline.policy.rows import RowReader
 from actline.policy.runtime import Policy
 from actline.policy.tensors import Rows
 from actline.server.batcher import Batcher, Resources
+from actline.server.metrics import LATENCY, Rates
 
 _SAMPLE_EVERY = 0.02
 _SAMPLE_BYTES = 2**17
@@ -45,7 +46,8 @@ class ShadowReport(msgspec.Struct):
 class Traffic:
     """The event loop writes here; other threads only take snapshots."""
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, name: str, resources: Resources) -> None:
+        self.latencies = Rates(resources.metrics.series(LATENCY, name))
         self.shadow_report: ShadowReport | None = None
         self._resources = resources
         self._recent: deque[Arrays] = deque(maxlen=64)

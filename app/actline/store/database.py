@@ -1,5 +1,6 @@
 """Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from actline.errors import ActlineError
 from actline.store import schema
 
 _MIGRATION_LOCK = 0x6163746C696E65  # "actline"
+_RESERVE_BYTES = 2**18
 _POSTGRES_DISK_FULL = "53100"
 
 
@@ -33,7 +35,8 @@ class Database:
     def __init__(self, location: str) -> None:
         self._embedded = "://" not in location
         self._engine = _sqlite(Path(location)) if self._embedded else _postgres(location)
-        # SQLite's writers poll for their turn, so a stream of uploads could keep a rollback waiting.
+        self._reserve = Path(location, "reserve") if self._embedded else None
+        # SQLite's writers poll for their turn, so uploads could keep a rollback waiting.
         self._turn = threading.Lock() if self._embedded else nullcontext()
 
     def migrate(self) -> None:
@@ -41,6 +44,19 @@ class Database:
             if not self._embedded:
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             schema.migrate(connection)
+        self.set_room_aside()
+
+    def set_room_aside(self) -> None:
+        """Keep a little of the disk back, so that a rollback still fits when it is full."""
+        if self._reserve and not self._reserve.exists():
+            try:
+                self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # Zeros may take no room.
+            except OSError:
+                self.free_room()
+
+    def free_room(self) -> None:
+        if self._reserve:
+            self._reserve.unlink(missing_ok=True)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

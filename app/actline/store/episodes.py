@@ -85,7 +85,7 @@ class EpisodeStore:
         return self._database.rows(query.order_by(episodes.c.number.desc()).limit(limit))[::-1]
 
     def since(self, policy: str, time: float, versions: list[int]) -> list[tuple[int, float]]:
-        """The version and return of each episode begun since `time`, in the order that they ended."""
+        """The version and return of each episode begun since `time`, in the order they ended."""
         query = (
             select(episodes.c.version, episodes.c.total)
             .filter_by(policy=policy, mixed=False)

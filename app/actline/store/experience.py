@@ -95,10 +95,12 @@ class ExperienceStore:
         with self._database.reading() as connection:
             return _progress(_stream(connection, policy))
 
-    def note_learned(self, policy: str, cursor: int) -> None:
+    def note_learned(self, policy: str, cursor: int | None) -> None:
+        """None: the learner has ended."""
         with self._database.transaction() as connection:
             mine = streams.update().where(streams.c.policy == policy)
-            connection.execute(mine, {"learned": cursor, "learned_at": time.time()})
+            now = None if cursor is None else time.time()
+            connection.execute(mine, {"learned": cursor, "learned_at": now})
 
     def _prune(
         self, connection: Connection, stream: Row[*tuple[Any, ...]], total_bytes: int

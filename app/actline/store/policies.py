@@ -60,12 +60,24 @@ class PolicyStore:
             edit.check_interface(candidate.interface, force and not is_canary)
             edit.add(after.newest, candidate)
             edit.save(after, who, f"push version {after.newest}")
-            return Pushed(edit.rollout, edit.revision, after.newest, is_new=True)
+        self._database.set_room_aside()
+        return Pushed(edit.rollout, edit.revision, after.newest, is_new=True)
 
     def change(
         self, policy: str, action: str, who: str, transition: Transition, force: bool = False
     ) -> Change:
         """Apply `transition`. A version that it puts to use must be whole and fit the robots."""
+        try:
+            return self._change(policy, action, who, transition, force)
+        except ActlineError as error:
+            if error.code != "store_full":
+                raise
+        self._database.free_room()
+        return self._change(policy, action, who, transition, force)
+
+    def _change(
+        self, policy: str, action: str, who: str, transition: Transition, force: bool
+    ) -> Change:
         with self._editing(policy) as edit:
             after = transition(edit.rollout)
             for version in after.in_new_roles(edit.rollout):

@@ -56,9 +56,10 @@ class ReplicaStore:
         with self._database.transaction() as connection:
             connection.execute(replicas.delete().where(earlier))
 
-    def reports(self, besides: Replica) -> list[bytes]:
+    def reports(self, besides: Replica, max_age: int) -> list[bytes]:
         """What the other replicas last said about their traffic."""
-        query = select(replicas.c.report).where(~_is(besides), replicas.c.report.is_not(None))
+        is_fresh = replicas.c.report.is_not(None) & (max_age >= _AGE)
+        query = select(replicas.c.report).where(~_is(besides), is_fresh)
         with self._database.reading() as connection:
             return list(connection.scalars(query))
 

@@ -14,6 +14,7 @@ CONTENT_TYPE = "application/json"
 
 _OPENING = re.compile(rb"(%b)?\s*[\[{]" % codecs.BOM_UTF8)
 _WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
+_U, _L = b"ul"
 _Number = int | float
 
 
@@ -22,20 +23,17 @@ class _Request(ActRequest, gc=False):
     obs: _Number | list[_Number | list[_Number | list[Any]]] | dict[str, Any]
 
 
-_decode = msgspec.json.Decoder(_Request).decode
-
-
 def decode(body: bytes) -> ActRequest:
+    fields = loads(body)
+    # With neither letter, the body holds no true, false or null for the types above to find.
+    is_plain = type(fields) is dict and len(fields) == 1 and _U not in body and _L not in body
+    if is_plain and type(obs := fields.get("obs")) is list:
+        return ActRequest(obs)
     try:
-        return _decode(body.removeprefix(codecs.BOM_UTF8))
+        return msgspec.convert(fields, _Request)
     except msgspec.ValidationError as error:
         code = "obs_value" if "`$.obs" in str(error) else "bad_request"
         raise ActlineError(str(error)[:300], code) from None
-    except (ValueError, RecursionError) as error:
-        raise ActlineError(
-            f'{error}. Expected UTF-8 JSON such as {{"obs": [0.1, 0.2]}}, with no NaN or Infinity',
-            "bad_request",
-        ) from None
 
 
 def encode(answer: Answer) -> bytes:
@@ -59,7 +57,8 @@ def loads(body: bytes) -> Any:
     try:
         return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
-        raise ActlineError(f"The body is not JSON: {error!s:.200}", "bad_request") from None
+        message = f"Expected UTF-8 JSON with finite numbers (no NaN or Infinity): {error!s:.200}"
+        raise ActlineError(message, "bad_request") from None
 
 
 def is_json(body: bytes) -> bool:

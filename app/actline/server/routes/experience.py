@@ -114,6 +114,13 @@ async def note_learned(request: Request, _: Admin) -> Json:
     return {"cursor": cursor}
 
 
+@router.delete("/learner")
+def sign_off(request: Request, _: Admin) -> Json:
+    """The learner has ended, so collectors need not wait for it."""
+    _with_store(request).experience.note_learned(policy_of(request), None)
+    return {"cursor": None}
+
+
 @router.get("/returns")
 def returns(
     request: Request, _: Admin, limit: Annotated[int, Query(ge=0, le=10_000)] = 1000
@@ -126,13 +133,6 @@ def returns(
         "episodes": service.episodes.latest(policy, limit),
         "verdict": msgspec.to_builtins(verdict),
     }
-
-
-@router.get("/drift")
-def drifting(request: Request, _: Admin) -> Json:
-    """The dimensions in which recent observations are outside the range seen in training."""
-    service, policy = service_of(request), policy_of(request)
-    return service.catalog[policy].drift(service.fleet.recent_observations(policy))
 
 
 def _with_store(request: Request) -> Service:

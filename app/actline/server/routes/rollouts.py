@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field, model_validator
 
-from actline.errors import ActlineError
 from actline.server.routes.common import (
     Admin,
     Body,
@@ -15,7 +14,6 @@ from actline.server.routes.common import (
     service_of,
 )
 from actline.server.routes.weights import Force
-from actline.server.traffic import ShadowReport
 from actline.store.policies import Transition
 from actline.store.rollout import CanaryRule, Rollout, Trial
 
@@ -112,20 +110,6 @@ async def start_shadow(request: Request, who: Admin) -> Json:
 @router.delete("/shadow")
 async def stop_shadow(request: Request, who: Admin) -> Json:
     return await _apply(request, who, "stop shadow", lambda r: r.with_shadow(None))
-
-
-@router.get("/shadow")
-def shadow_report(request: Request, _: Admin) -> Json:
-    """How far the shadow's actions are from the active version's, over all replicas."""
-    service, policy = service_of(request), policy_of(request)
-    rollout = service.catalog[policy].rollout
-    if rollout.shadow is None or rollout.active is None:
-        raise ActlineError(f"The policy {policy!r} has no shadow", "no_shadow", 404)
-    total = ShadowReport(rollout.shadow.version, rollout.active)
-    for report in service.fleet.reports(policy):
-        if report.shadow:
-            total.add(report.shadow)
-    return total.summary()
 
 
 @router.put(
