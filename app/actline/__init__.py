@@ -10,13 +10,18 @@ if TYPE_CHECKING:
     from actline.client.local import LocalPolicy
     from actline.convert.torch_module import export_module, push_module
     from actline.errors import ActlineError
+    from actline.experience.exploration import Explorer
+    from actline.experience.recorder import Recorder
+    from actline.experience.wrapper import RecordExperience as RecordExperience
 
 __all__ = [
     "ActlineError",
     "AsyncClient",
     "Client",
     "DeadlineExceeded",
+    "Explorer",
     "LocalPolicy",
+    "Recorder",
     "Unreachable",
     "export_module",
     "push_module",
@@ -28,7 +33,10 @@ _MODULES = {
     "AsyncClient": "actline.client.asynchronous",
     "Client": "actline.client.blocking",
     "DeadlineExceeded": "actline.client.errors",
+    "Explorer": "actline.experience.exploration",
     "LocalPolicy": "actline.client.local",
+    "RecordExperience": "actline.experience.wrapper",  # It needs Gymnasium, so `*` leaves it out.
+    "Recorder": "actline.experience.recorder",
     "Unreachable": "actline.client.errors",
     "export_module": "actline.convert.torch_module",
     "push_module": "actline.convert.torch_module",

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from actline.experience.exploration import next_noise
 from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.spaces import Actions, DiscreteActions
@@ -32,10 +33,9 @@ class Explorer:
             logits = outputs / config.temperature + self.random.gumbel(size=outputs.shape)
             choices: Array = logits.argmax(1, keepdims=True)
             return choices
-        noise = self.random.normal(0, config.noise, outputs.shape)
-        if config.exploration == "ou":
-            noise = self.drift = (1 - config.ou_theta) * self.drift + noise
-        noisy: Array = np.tanh(outputs) + noise
+        theta = config.ou_theta if config.exploration == "ou" else 1
+        self.drift = next_noise(self.drift, config.noise, theta, self.random)
+        noisy: Array = np.tanh(outputs) + self.drift
         return noisy.clip(-1, 1)
 
     def epsilon(self, step: int) -> float:

@@ -3,6 +3,8 @@
 import logging
 import math
 import threading
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
 
 from actline.policy.runtime import Policy
 from actline_trainer.checkpoint import load_checkpoint, save_checkpoint
@@ -17,8 +19,64 @@ from actline_trainer.simulators import Simulators
 log = logging.getLogger(__name__)
 
 
-class Loop:
-    """Of `source` it needs only `start`, `collect`, `state` and `restore`."""
+class Source(Protocol):
+    """Where transitions come from."""
+
+    def collect(self) -> list[float]:
+        """Give the learner some transitions. Returns the returns of the episodes that ended."""
+
+    def state(self) -> dict[str, Any]: ...
+
+
+class Loop(ABC):
+    def __init__(
+        self, learner: Learner, source: Source, directory: RunDirectory, summary: Summary
+    ) -> None:
+        self.learner, self.source, self.config = learner, source, learner.config
+        self.directory, self.summary = directory, summary
+
+    def run(self, stop: threading.Event) -> None:
+        """Train until `steps` or until `stop` is set, and leave a checkpoint."""
+        learner, config = self.learner, self.config
+        logs = Logs(self.directory.path, f"{config.algo} on {self.summary.env}", learner)
+        try:
+            while learner.steps < config.steps and not stop.is_set():
+                before = learner.steps
+                episode_returns = self.source.collect()
+                learner.learn()
+                logs.step(episode_returns)
+                last = learner.steps >= config.steps
+                is_due = last or passed(config.eval_every, before, learner.steps)
+                if is_due and (mean_return := self._evaluate()) is not None:
+                    logs.evaluation(mean_return)
+                if not last and passed(config.checkpoint_every, before, learner.steps):
+                    self._save()
+            self._save()
+        finally:
+            logs.close()
+
+    @abstractmethod
+    def _evaluate(self) -> float | None:
+        """Publish the weights if they deserve it. Returns a mean return to log, if one is known."""
+
+    def _export(self) -> Export:
+        return Export(self.learner, self.summary.run, self.summary.attempt)
+
+    def _save(self) -> None:
+        self.learner.require_finite_weights()
+        self._write_summary()
+        state = {"learner": self.learner.state(), "source": self.source.state()}
+        save_checkpoint(self.directory.checkpoint, state)
+
+    def _write_summary(self) -> None:
+        self.summary.steps, self.summary.updates = self.learner.steps, self.learner.updates
+        self.directory.write_summary(self.summary)
+
+
+class SimulatedLoop(Loop):
+    """Judges its weights in a simulator, and pushes those that do as well as any before."""
+
+    source: Simulators
 
     def __init__(
         self,
@@ -29,9 +87,8 @@ class Loop:
         summary: Summary,
         publisher: Publisher | None,
     ) -> None:
-        self.learner, self.source, self.evaluator = learner, source, evaluator
-        self.directory, self.summary, self.publisher = directory, summary, publisher
-        self.config = learner.config
+        super().__init__(learner, source, directory, summary)
+        self.evaluator, self.publisher = evaluator, publisher
         self.bar = -math.inf
         """The return that weights must reach to be pushed: that of the policy being served."""
 
@@ -55,25 +112,6 @@ class Loop:
         if self.summary.best_return is not None and self.config.push_when == "better":
             self._offer(self.directory.policy.read_bytes(), self.summary.best_return)
 
-    def run(self, stop: threading.Event) -> None:
-        """Train until `steps` or until `stop` is set, and leave a checkpoint."""
-        learner, config = self.learner, self.config
-        logs = Logs(self.directory.path, f"{config.algo} on {self.summary.env}", learner)
-        try:
-            while learner.steps < config.steps and not stop.is_set():
-                before = learner.steps
-                episode_returns = self.source.collect()
-                learner.learn()
-                logs.step(episode_returns)
-                last = learner.steps >= config.steps
-                if last or passed(config.eval_every, before, learner.steps):
-                    logs.evaluation(self._evaluate())
-                if not last and passed(config.checkpoint_every, before, learner.steps):
-                    self._save()
-            self._save()
-        finally:
-            logs.close()
-
     def _evaluate(self) -> float:
         """Score the exported file rather than the torch actor: that is what robots will run."""
         self.learner.require_finite_weights()
@@ -93,19 +131,6 @@ class Loop:
         if self.publisher and (mean_return >= self.bar or self.config.push_when == "always"):
             self.bar = mean_return
             self.publisher.offer(onnx)
-
-    def _export(self) -> Export:
-        return Export(self.learner, self.summary.run, self.summary.attempt)
-
-    def _save(self) -> None:
-        self.learner.require_finite_weights()
-        self._write_summary()
-        state = {"learner": self.learner.state(), "source": self.source.state()}
-        save_checkpoint(self.directory.checkpoint, state)
-
-    def _write_summary(self) -> None:
-        self.summary.steps, self.summary.updates = self.learner.steps, self.learner.updates
-        self.directory.write_summary(self.summary)
 
 
 def passed(interval: int, before: int, now: int) -> bool:

@@ -26,6 +26,7 @@ class Publisher:
         self.timeout = timeout
         self._changed = threading.Condition()
         self._newest: Upload | None = None
+        self._canary: float | None = None
         self._pending = False
         self._failure: ActlineError | None = None
         self._closed = False
@@ -43,17 +44,22 @@ class Publisher:
                 self._note(error)
                 time.sleep(RETRY_SECONDS)
 
-    def offer(self, onnx: bytes) -> None:
-        """Send these weights in place of any that still wait."""
+    @property
+    def pending(self) -> bool:
+        return self._pending
+
+    def offer(self, onnx: bytes, canary: float | None = None) -> None:
+        """Send these weights in place of any that still wait: to all robots, or to a share."""
         with self._changed:
-            self._newest, self._pending = Upload(onnx, "onnx"), True
+            self._newest, self._canary, self._pending = Upload(onnx, "onnx"), canary, True
             self._changed.notify_all()
 
     def finish(self) -> None:
         """Wait until the server has the newest weights, or raise the reason why it has not."""
         if self._newest is None:
             return
-        self.offer(self._newest.model)  # once more, in case the server has since lost its store
+        # Once more, in case the server has since lost its store.
+        self.offer(self._newest.model, self._canary)
         with self._changed:
             self._changed.wait_for(lambda: not self._pending, self.timeout)
             if self._pending or self._failure:
@@ -90,12 +96,15 @@ class Publisher:
 
     def _send_until_closed(self) -> None:
         delivered = None
-        while upload := self._next_upload():
+        while offer := self._next_offer():
+            upload, canary = offer
             failure = None
             try:
-                reply = self.client.push(upload)
+                reply = self.client.push(upload, canary=canary)
                 if reply["version"] != delivered:
-                    held = "" if reply["live"] else ", stored but not live"
+                    is_canary = canary and not reply["held"]
+                    aside = " as a canary" if is_canary else ", stored but not live"
+                    held = "" if reply["live"] else aside
                     log.info("Pushed version %d%s", delivered := reply["version"], held)
             except ActlineError as error:
                 failure = error
@@ -107,10 +116,10 @@ class Publisher:
                     self._pending = False
                     self._changed.notify_all()
 
-    def _next_upload(self) -> Upload | None:
+    def _next_offer(self) -> tuple[Upload, float | None] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._pending or self._closed)
-            return None if self._closed else self._newest
+            return (self._newest, self._canary) if self._newest and not self._closed else None
 
     def _note(self, failure: ActlineError | None) -> None:
         if failure and not self._closed and str(failure) != str(self._failure):

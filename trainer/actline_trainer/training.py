@@ -13,7 +13,7 @@ from actline_trainer.directory import RunDirectory, Summary
 from actline_trainer.environments import make_env, stack_frames
 from actline_trainer.evaluation import Evaluator
 from actline_trainer.learner import Learner
-from actline_trainer.loop import Loop
+from actline_trainer.loop import SimulatedLoop
 from actline_trainer.presets import Settings, resolve, validate
 from actline_trainer.publisher import Publisher
 from actline_trainer.simulators import Simulators
@@ -65,7 +65,7 @@ def train(
         publisher = None
         if push:
             publisher = stack.enter_context(closing(Publisher(push, config.push_timeout)))
-        loop = Loop(learner, source, evaluator, directory, summary, publisher)
+        loop = SimulatedLoop(learner, source, evaluator, directory, summary, publisher)
         loop.prepare(resume)
         log.info("Training %s on %s (%s) in %s", config.algo, env_id, learner.device, out)
         loop.run(stop or threading.Event())

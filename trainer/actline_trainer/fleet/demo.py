@@ -1,4 +1,4 @@
-"""Runs a server, a learner and two simulators as the separate processes that they are in a fleet."""
+"""Runs a server, a learner and two simulators as separate processes, as they are in a fleet."""
 
 import json
 import os
@@ -63,7 +63,9 @@ def run_demo(processes: Processes, port: int, steps: int, stop: threading.Event)
     processes.start("learner", "learn", "--url", url, "--env", ENV, "--out=run", "--steps", steps)
     for number in range(1, COLLECTORS + 1):
         name = f"pendulum-{number}"
-        processes.start(name, "collect", ENV, "--url", url, "--robot", name, "--rate", STEPS_A_SECOND)
+        processes.start(
+            name, "collect", ENV, "--url", url, "--robot", name, "--rate", STEPS_A_SECOND
+        )
     print(f"Watch at {url}/ui. Ctrl-C ends the demo and removes all that it made.", flush=True)
 
     with Client(url, token="") as client:

@@ -1,4 +1,4 @@
-"""Experience from a server's store, in commit order: the learner's source in place of simulators."""
+"""Experience from a server's store, in commit order: a learner's source without simulators."""
 
 import logging
 import time
@@ -41,9 +41,6 @@ class Feed:
         self._heartbeat = Heartbeat(client)
         self._compatible = {0: True}
         self._warned: set[str] = set()
-
-    def start(self) -> None:
-        self.cursor = 0
 
     def collect(self) -> list[float]:
         """Add one round's transitions to replay, or pause briefly if there are none."""

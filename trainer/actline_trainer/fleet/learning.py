@@ -1,4 +1,4 @@
-"""Puts a run on the robots' experience together, from the server's state and the user's settings."""
+"""Puts a run on the robots' experience together, from the server's state and the settings."""
 
 import logging
 import threading

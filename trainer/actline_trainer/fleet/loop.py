@@ -119,7 +119,7 @@ class FleetLoop(Loop):
         export = super()._export()
         if self.served:  # The names of joints are a part of the interface.
             obs, action = self.served.inputs[0], self.served.actions[0]
-            export.output |= {"obs_names": obs.names, "action_names": action.names}
+            export.spec |= {"obs_names": obs.names, "action_names": action.names}
         return export
 
     def _as_final(self, file: bytes) -> bytes:

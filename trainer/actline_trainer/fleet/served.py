@@ -99,7 +99,9 @@ class ServedActor:
         arrays += [layer.weight[None] for layer in self.head]
         arrays += [layer.bias[None, None] for layer in self.head]
         if [x.shape for x in arrays] != [x.shape for x in actor.parameters()]:
-            raise unlike_ours("its layers do not lead straight from the observations to the actions")
+            raise unlike_ours(
+                "its layers do not lead straight from the observations to the actions"
+            )
         with torch.no_grad():
             for parameter, array in zip(actor.parameters(), arrays, strict=True):
                 parameter.copy_(torch.tensor(array))

@@ -20,7 +20,7 @@ class Stopped(Exception):
 
 
 def is_temporary(error: ActlineError) -> bool:
-    return error.code == "no_policy" or (may_pass(error) and error.code != "action_not_finite")
+    return error.code == "no_policy" or may_pass(error)
 
 
 def patiently(
