@@ -24,7 +24,10 @@ def test_a_file_counts_as_a_push_only_the_first_time(serve, saved):
     server = serve(saved(shifted(1)))
     routes = Routes(server, "default")
     assert routes.version() == 1
-    routes.serving(shifted(2))
+    routes.serving(shifted(2, run="a", step=2))
+    server.restart()
+    assert routes.version() == 2
+    saved(shifted(9, run="a", step=1))
     server.restart()
     assert routes.version() == 2
     saved(shifted(3))

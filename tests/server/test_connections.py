@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -192,3 +192,24 @@ def test_a_client_that_never_reads_is_dropped_and_costs_little(strict, lane):
         strict.http.get("/healthz")
         eventually(is_dropped)
     assert max(growth) < 60e6
+
+
+def test_a_flood_of_pipelined_requests_is_cut_short(strict, wire):
+    wire.send(HEALTH * 1400)
+    replies = 1
+    while wire.reply()[1]["connection"] != "close":
+        replies += 1
+    assert replies == 1025
+
+
+def test_a_client_that_pipelines_is_read_no_faster_than_it_is_answered(strict, wire):
+    process = psutil.Process(strict.process.pid)
+    before, sizes = process.memory_info().rss, []
+    padded = b"GET /openapi.json HTTP/1.1\r\nX-Padding: %b\r\n\r\n" % (b"x" * 50_000)
+    wire.socket.settimeout(0.5)
+    with suppress(TimeoutError, ConnectionError):
+        for _ in range(1000):
+            wire.send(padded)
+            sizes.append(process.memory_info().rss - before)
+    assert len(sizes) < 1000
+    assert max(sizes) < 30e6

@@ -78,8 +78,10 @@ def test_a_replica_cut_off_alone_stops_acting_until_it_catches_up(fleet, link):
         assert metric(cut_off.server, "actline_left_behind") == 1
     finally:
         link.up.set()
-    eventually(lambda: cut_off.server.http.get("/readyz").status_code == 200)
-    assert cut_off.version() == 2
+    while (reply := cut_off.act()).status_code == 503:
+        pass
+    assert reply.json()["version"] == 2
+    assert cut_off.server.http.get("/readyz").status_code == 200
 
 
 def test_restarting_each_replica_in_turn_fails_no_request(fleet, tmp_path):

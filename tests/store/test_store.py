@@ -12,7 +12,8 @@ from actline.policy.interface import Interface
 from actline.policy.upload import Artifact
 from actline.store import schema
 from actline.store.database import Database
-from actline.store.policies import Candidate, PolicyStore
+from actline.store.edits import Candidate
+from actline.store.policies import PolicyStore
 from actline.store.rollout import Rollout
 
 

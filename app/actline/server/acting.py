@@ -44,11 +44,11 @@ class ActPath:
 
     async def act(self, policy: str, request: ActRequest, arrived: float) -> Answer:
         """`submit`, for coroutines."""
-        future: asyncio.Future[Answer | ActlineError] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Answer | Exception] = asyncio.get_running_loop().create_future()
         self.submit(
             policy, request, arrived, lambda o: None if future.done() else future.set_result(o)
         )
-        if isinstance(outcome := await future, ActlineError):
+        if isinstance(outcome := await future, Exception):
             raise outcome
         return outcome
 
@@ -87,7 +87,7 @@ class ActPath:
     ) -> None:
         try:
             (await self.batcher_for(policy, request)).submit(request, arrived, done)
-        except ActlineError as error:
+        except Exception as error:
             done(error)
 
 

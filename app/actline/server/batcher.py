@@ -37,7 +37,7 @@ class Resources(msgspec.Struct, frozen=True):
 
 class _Run(msgspec.Struct, gc=False):
     jobs: list[Job]
-    outputs: Arrays | ActlineError
+    outputs: Arrays | Exception
     feeds: Arrays = {}
     seconds: float = 0
 
@@ -135,15 +135,15 @@ class Batcher:
             if self.policy.faulty_rows(outputs) is not None:
                 message = f"Version {self.version} computed an action that is not finite"
                 raise ActlineError(message, "action_not_finite")
-        except ActlineError as error:
+        except Exception as error:
             if half := len(jobs) // 2:
                 return self._run(jobs[:half]) + self._run(jobs[half:])
-            return [_Run(jobs, error.with_traceback(None))]
+            return [_Run(jobs, error)]
         return [_Run(jobs, outputs, feeds, thread_time() - started)]
 
     def _deliver(self, runs: list[_Run]) -> None:
         for run in runs:
-            if isinstance(run.outputs, ActlineError):
+            if isinstance(run.outputs, Exception):
                 run.jobs[0].fail(run.outputs)
                 continue
             rows = self._answer(run.jobs, run.outputs)

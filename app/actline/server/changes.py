@@ -1,9 +1,11 @@
 """Every change to a rollout. For a push: check, gate, store, swap, confirm."""
 
 import asyncio
+import logging
 from hashlib import sha256
 from typing import Any
 
+from actline.errors import ActlineError
 from actline.policy.interface import Manifest
 from actline.policy.upload import Upload
 from actline.server import metrics
@@ -14,7 +16,8 @@ from actline.server.gate import Gate
 from actline.server.logs import log
 from actline.server.sandbox import Sandbox
 from actline.server.settings import Settings
-from actline.store.policies import Candidate, PolicyStore, Transition
+from actline.store.edits import Candidate
+from actline.store.policies import PolicyStore, Transition
 from actline.store.rollout import DEFAULT_POLICY, Rollout
 
 Json = dict[str, Any]
@@ -98,8 +101,15 @@ def push_at_start(store: PolicyStore, upload: Upload, settings: Settings, force:
         return
     # Nothing is being served yet and the file is the operator's own, so it needs no sandbox.
     candidate = _candidate(upload, run_check(_check_of(upload, settings)))
-    if not store.has_seen(DEFAULT_POLICY, candidate.sha256):
+    if store.has_seen(DEFAULT_POLICY, candidate.sha256):
+        return
+    try:
         pushed = store.push(DEFAULT_POLICY, candidate, "actline serve", Rollout.pushed, force)
+    except ActlineError as error:
+        if error.code != "stale_push":
+            raise
+        log("the store has later weights of the file's run", logging.WARNING, cause=str(error))
+    else:
         log("stored", policy=DEFAULT_POLICY, version=pushed.version, held=pushed.rollout.held)
 
 

@@ -1,16 +1,30 @@
 """uvicorn's HTTP connection, with the limits that it lacks: on a head's size and on stalls."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from time import monotonic
 
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from actline.errors import ActlineError
 from actline.server.service import Service
 from actline.wire.http import Reply
 
+_MOST_PIPELINED = 1024
 _CLOSE = b"connection: close\r\n"
+
+
+class _Flow(FlowControl):
+    """uvicorn reads on after each reply, so a client that pipelines could fill the memory."""
+
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
+
+    def resume_reading(self) -> None:
+        if not self._pipeline:
+            super().resume_reading()
 
 
 class Connection(HttpToolsProtocol):
@@ -20,7 +34,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.service: Service = self.app_state["service"]
         self.active_at = monotonic()
-        self.is_parsing = False
+        self.flow = _Flow(transport, self.pipeline)
+        self.is_parsing = self._takes_no_more = False
         self._unparsed = self._unsent = 0
         self._watch()
 
@@ -50,19 +65,21 @@ class Connection(HttpToolsProtocol):
         size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
         if size > self.service.settings.max_header_bytes:
             self._refuse_head()
-        if not self.transport.is_closing():
+        if len(self.pipeline) >= _MOST_PIPELINED:
+            self.cycle.keep_alive, self._takes_no_more = False, True
+        if not self._takes_no_more:
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
-        if not self.transport.is_closing():
+        if not self._takes_no_more:
             if self.is_answering():  # The rest of a refused body does not count as progress.
                 self.active_at = monotonic()
             super().on_body(body)
 
     def on_message_complete(self) -> None:
         self.is_parsing, self._unparsed = False, 0
-        if not self.transport.is_closing():
+        if not self._takes_no_more:
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -86,6 +103,7 @@ class Connection(HttpToolsProtocol):
         self._refuse(ActlineError(message, "headers_too_large", 431))
 
     def _refuse(self, error: ActlineError) -> None:
+        self._takes_no_more = True
         if not self.transport.is_closing():
             self.transport.write(serialise(self.service.refuse(error), keep_alive=False))
             self.transport.close()

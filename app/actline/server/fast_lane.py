@@ -6,11 +6,12 @@ This is the hottest code in the server: each call added here costs about 1% of i
 
 import asyncio
 from time import monotonic
-from typing import cast
 
 from actline.server.connection import Connection, serialise
 from actline.server.lanes import Lane, lanes_of
 from actline.wire.messages import ActRequest, Answer
+
+_NO_REQUEST = ActRequest(None)
 
 
 class FastLane(Connection):
@@ -19,7 +20,7 @@ class FastLane(Connection):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._lane: Lane | None = None
-        self._request: ActRequest | None = None
+        self._request = _NO_REQUEST
         self._is_clear = True
         """Nothing is in hand, waiting or unsent, so the next bytes begin a request."""
         self._parts: list[bytes] = []
@@ -77,13 +78,14 @@ class FastLane(Connection):
 
     def _reply(self, outcome: Answer | Exception) -> None:
         lane, request, transport = self._lane, self._request, self.transport
-        self._lane = self._request = None
+        self._lane, self._request = None, _NO_REQUEST
         if lane is None or transport.is_closing():
             return
         try:
-            if type(outcome) is not Answer or request is None:
-                raise cast(Exception, outcome)
-            reply = lane.encode(request, outcome)
+            if isinstance(outcome, Exception):
+                reply = self.service.refuse(outcome)
+            else:
+                reply = lane.encode(request, outcome)
         except Exception as error:
             reply = self.service.refuse(error)
         if self._closes_next or not lane.keep_alive:

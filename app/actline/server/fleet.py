@@ -103,11 +103,10 @@ class Fleet:
         started = monotonic()
         while True:
             others = await asyncio.to_thread(self._roll_call)
-            alive = {r: seen for r, seen in others.items() if self._is_alive(r, seen)}
-            late = [replica for replica, seen in alive.items() if seen.revision < revision]
+            late = [replica for replica, seen in others.items() if seen.revision < revision]
             waited = monotonic() - started
-            if not any(map(self._is_sibling, late)) and (not late or waited > _WAIT_FOR_REPLICAS):
-                confirmed = [self.me, *(replica for replica in alive if replica not in late)]
+            if not any(self._is_worth_waiting(r, others[r], waited) for r in late):
+                confirmed = [self.me, *(replica for replica in others if replica not in late)]
                 return {"confirmed": [*map(str, confirmed)], "unconfirmed": [*map(str, late)]}
             if waited > _WAIT_FOR_WORKERS:
                 message = f"The change is stored, but {late[0]} does not serve it yet"
@@ -157,12 +156,15 @@ class Fleet:
                 self._failure = str(error)
 
     def _poll(self) -> None:
+        # An answer that a broken network held back is only as fresh as the question.
+        asked = monotonic()
         self._catalog.sync()
-        now = monotonic()
-        if not self.is_in_touch:
+        now, was_in_touch = monotonic(), self.is_in_touch
+        self._synced, self._failure = asked, None
+        self.is_left_behind &= self.staleness > self._max_staleness
+        if not was_in_touch:
             self._in_touch_since = now
             log("in touch with the store again")
-        self._synced, self._failure, self.is_left_behind = now, None, False
         if now - self._roll_called >= _ROLL_CALL_SECONDS:
             self._roll_call()
         # A server that is alone has nobody to tell, and leaves its disk in peace.
@@ -190,11 +192,9 @@ class Fleet:
         self._roll_called = monotonic()
         return self._others
 
-    def _is_sibling(self, replica: Replica) -> bool:
-        return (replica.host, replica.url) == (self.me.host, self.me.url)
-
-    def _is_alive(self, replica: Replica, seen: Sighting) -> bool:
-        return self._is_sibling(replica) or seen.seconds_ago <= _LEASE_SECONDS
+    def _is_worth_waiting(self, replica: Replica, seen: Sighting, waited: float) -> bool:
+        is_sibling = (replica.host, replica.url) == (self.me.host, self.me.url)
+        return is_sibling or (seen.seconds_ago <= _LEASE_SECONDS and waited < _WAIT_FOR_REPLICAS)
 
     def _report(self) -> dict[str, Report]:
         return {

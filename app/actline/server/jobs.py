@@ -10,7 +10,7 @@ from actline.errors import ActlineError
 from actline.policy.tensors import Rows
 from actline.wire.messages import Answer
 
-Done = Callable[[Answer | ActlineError], None]
+Done = Callable[[Answer | Exception], None]
 """Called once for each request, on the event loop. It must not raise."""
 
 
@@ -22,7 +22,7 @@ class Job(msgspec.Struct, gc=False):
     """None once the job has failed or expired."""
     alarm: asyncio.TimerHandle | None = None
 
-    def fail(self, error: ActlineError) -> None:
+    def fail(self, error: Exception) -> None:
         done, self.done = self.done, None
         if self.alarm:
             self.alarm.cancel()

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from actline.errors import ActlineError
 from actline.server.catalog import Catalog
 from actline.server.changes import Changes
 from actline.server.logs import log
@@ -47,7 +46,7 @@ class Judge:
             for policy in due:
                 try:
                     await self._decide(policy)
-                except ActlineError as error:
+                except Exception as error:
                     log(
                         "could not judge a canary", logging.WARNING, policy=policy, cause=str(error)
                     )

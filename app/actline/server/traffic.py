@@ -15,6 +15,8 @@ from actline.policy.tensors import Rows
 from actline.server.batcher import Batcher, Resources
 from actline.server.metrics import LATENCY, Rates
 
+_SAMPLES = 64
+_SAMPLE_ROWS = 16
 _SAMPLE_EVERY = 0.02
 _SAMPLE_BYTES = 2**17
 _SHADOW_ROWS = 64
@@ -50,14 +52,16 @@ class Traffic:
         self.latencies = Rates(resources.metrics.series(LATENCY, name))
         self.shadow_report: ShadowReport | None = None
         self._resources = resources
-        self._recent: deque[Arrays] = deque(maxlen=64)
+        self._recent: deque[Arrays] = deque(maxlen=_SAMPLES)
         self._next_sample = 0.0
         self._shadow_is_busy = False
 
     def sample(self, interface: Interface, feeds: Arrays) -> None:
         if (now := monotonic()) >= self._next_sample:
-            self._next_sample = now + _SAMPLE_EVERY
-            self._recent.append(_some_rows(interface, feeds, 4))
+            # After a pause, a burst is sampled whole.
+            earliest = now - _SAMPLES * _SAMPLE_EVERY
+            self._next_sample = max(self._next_sample, earliest) + _SAMPLE_EVERY
+            self._recent.append(_some_rows(interface, feeds, _SAMPLE_ROWS))
 
     def recent(self) -> list[Arrays]:
         """Recent observations, newest first: as many as are cheap to share with other replicas."""
@@ -107,8 +111,10 @@ def difference(action: Action, old: Arrays, new: Arrays) -> Array:
 
 def _some_rows(interface: Interface, feeds: Arrays, most: int) -> Arrays:
     names = [each.name for each in interface.inputs] + [MASK] * interface.maskable
-    rows, size = len(feeds[names[0]]), sum(feeds[name][:1].nbytes for name in names)
-    chosen = random.sample(range(rows), min(rows, most, 1 + _SAMPLE_BYTES // max(size, 1)))
+    if (rows := len(feeds[names[0]])) == 1:
+        return {name: feeds[name] for name in names}
+    row_bytes = sum(feeds[name][0].nbytes for name in names)
+    chosen = random.sample(range(rows), min(rows, most, 1 + _SAMPLE_BYTES // row_bytes))
     return {name: feeds[name][chosen] for name in names}
 
 
