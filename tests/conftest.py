@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import pytest
@@ -5,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.programs import Postgres
 from tests.support.server import Server
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime before actline does.
 
 settings.register_profile(
     "seeded",

@@ -1,5 +1,6 @@
 """Changing which version answers. Each reply is the rollout as every worker now serves it."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Path, Query, Request
@@ -72,9 +73,7 @@ async def release(request: Request, who: Admin, force: Force = False) -> Json:
 @router.put("/canary", openapi_extra=_TRIAL)
 async def start_canary(request: Request, who: Admin) -> Json:
     """Route a share of robots, sticky by their `robot` id, to a candidate."""
-    trial = Trial(**dict(await read_model(request, TrialBody)))
-    action = f"canary {trial.version} at {trial.share:g}"
-    return await _apply(request, who, action, lambda r: r.with_canary(trial))
+    return await _start_trial(request, who, "canary", Rollout.with_canary)
 
 
 @router.delete("/canary")
@@ -102,9 +101,7 @@ async def remove_rule(request: Request, who: Admin) -> Json:
 @router.put("/shadow", openapi_extra=_TRIAL)
 async def start_shadow(request: Request, who: Admin) -> Json:
     """Run a candidate on a share of live batches, off the reply's path."""
-    trial = Trial(**dict(await read_model(request, TrialBody)))
-    action = f"shadow {trial.version} at {trial.share:g}"
-    return await _apply(request, who, action, lambda r: r.with_shadow(trial))
+    return await _start_trial(request, who, "shadow", Rollout.with_shadow)
 
 
 @router.delete("/shadow")
@@ -145,6 +142,14 @@ def audit(request: Request, _: Admin, limit: Annotated[int, Query(ge=1, le=10_00
     service = service_of(request)
     service.fleet.require_store()
     return {"changes": service.store.audit(policy_of(request), limit)}
+
+
+async def _start_trial(
+    request: Request, who: str, role: str, start: Callable[[Rollout, Trial], Rollout]
+) -> Json:
+    trial = Trial(**dict(await read_model(request, TrialBody)))
+    action = f"{role} {trial.version} at {trial.share:g}"
+    return await _apply(request, who, action, lambda r: start(r, trial))
 
 
 async def _apply(
