@@ -1,6 +1,7 @@
 """An algorithm with its replay. It knows nothing of where transitions come from."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -45,6 +46,8 @@ class Learner:
         self._next_round = 0
         self._beta = torch.zeros((), device=self.device)
         self._variants: dict[tuple[bool, bool], Callable[[], Report]] = {}
+        scaler = self.algorithm.actor.scaler
+        self._normaliser = scaler if isinstance(scaler, Normaliser) else None
         self.actor: Actor = self.algorithm.actor
         """The actor to explore with."""
         if self.device.type == "cuda" and not observations.pixels:
@@ -54,8 +57,8 @@ class Learner:
     def observe(self, obs: Array, episodes_ended: int) -> None:
         """Count one step for each row of `obs`, and the updates that they earn."""
         config = self.config
-        if isinstance(scaler := self.algorithm.actor.scaler, Normaliser):
-            scaler.observe(obs)
+        if self._normaliser:
+            self._normaliser.observe(obs)
         low, high = self.obs_range
         for row in () if self.observations.pixels else obs:
             np.minimum(low, row, out=low)
@@ -78,15 +81,16 @@ class Learner:
             return
         self._owed -= count
         self.replay.flush()
-        if isinstance(scaler := self.algorithm.actor.scaler, Normaliser):
-            scaler.refresh()
-        progress = min(self.steps / config.priority_beta_steps, 1)
-        self._beta.fill_(config.priority_beta + (1 - config.priority_beta) * progress)
+        if self._normaliser:
+            self._normaliser.refresh()
+        if config.prioritised:
+            progress = min(self.steps / config.priority_beta_steps, 1)
+            self._beta.fill_(config.priority_beta + (1 - config.priority_beta) * progress)
         with fast_arithmetic():
             for _ in range(count):
                 self.updates += 1
                 self.report |= self._next_update()()
-        if not self.report["critic_loss"].isfinite().all():
+        if not math.isfinite(self.report["critic_loss"].sum()):
             raise self.diverged("the loss")
         self._copy_actor()
 

@@ -54,7 +54,15 @@ TASKS: dict[str, Settings] = {
     | {"exploration": "ou", "noise": 0.5, "warmup_steps": 0, "n_step": 5, "updates_per_step": 0.25},
     "HalfCheetah": LOCOMOTION | {"hidden": (256, 256), "gamma": 0.98, "noise": 0.15},
     "Hopper": LOCOMOTION | {"n_step": 3, "actor_lr": 3e-4},
-    "PixelReach": {"frame_stack": 4, "gamma": 0.9, "tau": 0.02, "noise": 0.3},
+    "PixelReach": {
+        "frame_stack": 4,
+        "gamma": 0.8,
+        "tau": 0.03,
+        "noise": 0.4,
+        "batch_size": 32,
+        "critic_lr": 5e-4,
+        "eval_every": 1000,
+    },
 }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from actline.errors import ActlineError
 from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.priorities import Priorities
@@ -31,7 +32,12 @@ class Ring:
     """Rows on a device, of which the newest overwrite the oldest. Writes wait for `flush`."""
 
     def __init__(self, capacity: int, width: int, dtype: torch.dtype, device: torch.device) -> None:
-        self.rows = torch.empty(capacity, width, dtype=dtype, device=device)
+        try:
+            self.rows = torch.empty(capacity, width, dtype=dtype, device=device)
+        except RuntimeError as error:
+            size = capacity * width * dtype.itemsize / 1e9
+            message = f"no room for {size:,.1f} GB of replay on {device}: lower buffer_size"
+            raise ActlineError(message, "config") from error
         self.capacity = capacity
         self.count = 0
         """Rows ever appended."""
