@@ -8,8 +8,6 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-onnxruntime.disable_telemetry_events()
-
 
 class Model:
     """An ONNX file with one input. Its first output is the action."""

@@ -6,7 +6,6 @@ import onnxruntime
 
 
 def load():
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(os.environ["MODEL"], options)
