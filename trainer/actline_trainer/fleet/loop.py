@@ -68,8 +68,9 @@ class FleetLoop(Loop):
         if best and standing.next_push(self.learner.updates) == "live":
             log.info("Ending on the weights of version %d, with which robots did best", best)
             self._offer(self._as_final(self.feed.client.download(best)), None)
-        else:
-            self._publish(standing)
+        elif not self._publish(standing) and standing.is_behind(self.learner.updates):
+            self.directory.write("policy.onnx", self._export().onnx())
+            log.info("The final weights are not pushed, but they are in %s", self.directory.policy)
         self._write_summary()
         self.publisher.finish()
 
@@ -91,7 +92,8 @@ class FleetLoop(Loop):
         self._last_episode = ended[-1]["finished"]
         return fmean(each["return"] for each in ended)
 
-    def _publish(self, standing: Standing) -> None:
+    def _publish(self, standing: Standing) -> bool:
+        """Returns whether the weights were pushed."""
         self.summary.best_return = max(standing.means.values(), default=None)
         push = standing.next_push(self.learner.updates)
         if push == "live":
@@ -103,6 +105,9 @@ class FleetLoop(Loop):
                     "The canary will wait for `actline activate` or `actline canary --stop`. "
                     "`actline canary-rule` lets the robots' returns decide"
                 )
+        else:
+            return False
+        return True
 
     def _offer(self, file: bytes, canary_share: float | None) -> None:
         self.directory.write("policy.onnx", file)

@@ -24,10 +24,12 @@ class Standing:
         """Whether the server has had no weights but this run's."""
         self.is_judged = weights["canary_rule"] is not None
 
+    def is_behind(self, updates: int) -> bool:
+        """Whether the server lacks these weights. After a crash, it is the learner that lags."""
+        return bool(updates > max(self.own.values(), default=-1))
+
     def next_push(self, updates: int) -> Literal["live", "canary"] | None:
-        # After a crash the learner is back at its checkpoint, behind what it has already pushed.
-        is_ahead = updates > max(self.own.values(), default=-1)
-        if not is_ahead or self._weights["held"] or self._weights["canary"]:
+        if not self.is_behind(updates) or self._weights["held"] or self._weights["canary"]:
             return None
         return "live" if self.is_alone and not self.is_judged else "canary"
 
