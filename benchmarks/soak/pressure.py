@@ -12,6 +12,9 @@ import uvloop
 
 from benchmarks.serving import load, models, servers
 
+# The first second of overload counts as a burst, for which the server allows a longer queue.
+SETTLE_SECONDS = 2
+
 
 def request_bytes(server, request: load.Request) -> bytes:
     headers = request.headers | {"Authorization": f"Bearer {server.token}"}
@@ -30,16 +33,18 @@ def overload(report) -> None:
         print(f"\n### Requests of 512 rows, of which the server answers {capacity:,.0f} a second\n")
         print("| load | answered/s | their p50 ms | p99 ms | 503s/s | their p99 ms | peak MB |")
         print("|--:|--:|--:|--:|--:|--:|--:|")
-        for factor, seconds in (0.5, 5), (3, 5), (3, 20):
+        strays = 0
+        for factor, seconds in (0.5, 3), (3, 3), (3, 15):
             latencies, peak = uvloop.run(_open_loop(server, message, factor * capacity, seconds))
             good, refused = (np.array(latencies.pop(status, [0])) * 1e3 for status in (200, 503))
+            strays += len(latencies)
             print(
                 f"| {factor}x for {seconds} s | {len(good) / seconds:,.0f} | {np.median(good):.0f} "
                 f"| {np.percentile(good, 99):.0f} | {len(refused) // seconds:,} "
                 f"| {np.percentile(refused, 99):.0f} | {peak:.0f} |"
             )
     print()
-    report.target("replies that were neither 200 nor 503", len(latencies), "<=", 0)
+    report.target("replies that were neither 200 nor 503", strays, "<=", 0)
 
 
 async def _open_loop(server, message: bytes, rate: float, seconds: float):
@@ -52,12 +57,13 @@ async def _open_loop(server, message: bytes, rate: float, seconds: float):
         writer.write(message)
         head = await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(int(head.rpartition(b"content-length:")[2]))
-        latencies[int(head[9:12])].append(time.perf_counter() - due)
+        if due > start + SETTLE_SECONDS:
+            latencies[int(head[9:12])].append(time.perf_counter() - due)
         idle.append((reader, writer))
 
     start = time.perf_counter()
     async with asyncio.TaskGroup() as group:
-        for count in range(int(rate * seconds)):
+        for count in range(int(rate * (SETTLE_SECONDS + seconds))):
             due = start + count / rate
             await asyncio.sleep(max(0, due - time.perf_counter()))
             group.create_task(ask(min(due, time.perf_counter())))

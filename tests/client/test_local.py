@@ -85,8 +85,10 @@ def test_an_episode_stays_on_its_version_until_that_is_rolled_back(admin, follow
         policy.reset()
         assert policy.act([1, 1])[0] == 10
         admin.activate(1)
-        wait_for(policy, 1)
+        admin.push(policies.running_sum(100))
+        admin.request("POST", "/release")
+        wait_for(policy, 3)
         with pytest.raises(ActlineError, match="rolled back"):
             policy.act([1, 1])
         policy.reset()
-        assert policy.act([1, 1])[0] == 1
+        assert policy.act([1, 1])[0] == 100

@@ -152,3 +152,17 @@ def test_sigterm_drains_and_finishes_what_was_begun(serve):
         assert begun.reply()[0] == 200
     assert server.process.wait(30) == 0
     assert json.loads(server.log.splitlines()[-1])["event"] == "stopped"
+
+
+def test_connections_that_wait_together_are_accepted_in_one_turn(routes):
+    routes.serving(shifted(1))
+    with ExitStack() as stack:
+        routes.server.process.send_signal(signal.SIGSTOP)
+        try:
+            wires = [stack.enter_context(Wire(routes.server.port)) for _ in range(30)]
+            for wire in wires:
+                wire.send(routes.request_bytes({"obs": [0, 0, 0]}))
+        finally:
+            routes.server.process.send_signal(signal.SIGCONT)
+        assert [wire.reply()[0] for wire in wires] == [200] * 30
+    assert metric(routes.server, "actline_batch_rows_count", policy=routes.name) <= 3

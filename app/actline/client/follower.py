@@ -37,6 +37,7 @@ class Follower:
         self, address: Address, robot: str | None, cache: Path | None, poll_seconds: float
     ) -> None:
         self.synced_at = float("-inf")
+        self.withdrawn: set[int] = set()
         self._url, self._admin, self._cache = address.url, Admin(address), cache
         self._headers = {} if robot is None else {"Actline-Robot": robot.encode()}
         self._stopped = threading.Event()
@@ -80,6 +81,7 @@ class Follower:
         if "Actline-Version" not in reply.headers:
             raise foreign_reply(self._url, reply.status_code, reply.content)
         version = int(reply.headers["Actline-Version"])
+        self.withdrawn = set(map(int, reply.headers.get("Actline-Withdrawn", "").split()))
         if reply.is_success:
             self.weights = Weights(reply.content, version)
             if self._cache:

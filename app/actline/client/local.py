@@ -95,7 +95,7 @@ class LocalPolicy(Episode):
         latest, held = self._latest(), self._weights
         if self._state is None:
             return latest
-        if latest.version and held.version and latest.version < held.version:
+        if self._follower and held.version in self._follower.withdrawn:
             message = f"Version {held.version} was rolled back from; call reset() to start anew"
             raise ActlineError(message, "version_withdrawn", 409)
         return held

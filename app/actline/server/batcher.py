@@ -68,7 +68,8 @@ class Batcher:
         self._free_threads = resources.cpus
         self._cost = self._warm_up()
         self._quick_rows = self._cost.rows_within(_LOOP_SECONDS)
-        self._longest_wait = resources.settings.max_queue_ms / 1000
+        self._burst_wait = resources.settings.max_queue_ms / 1000
+        self._standing_wait = self._burst_wait / 5
 
     @property
     def waiting_rows(self) -> int:
@@ -81,8 +82,10 @@ class Batcher:
         deadline = inf if request.deadline_ms is None else arrived + request.deadline_ms / 1000
         job = Job(rows, arrived, deadline, done)
         queue = self._quick if rows.count <= self._quick_rows else self._slow
-        if queue.rows * self._cost.per_row > self._longest_wait:
-            self._refuse_unless_short(queue)
+        if not queue.rows:
+            queue.since = arrived
+        elif (wait := queue.rows * self._cost.per_row) > self._standing_wait:
+            self._admit(queue, wait)
         if queue is self._slow:
             self._send_to_thread(job)
             return
@@ -92,9 +95,11 @@ class Batcher:
         queue.jobs.append(job)
         queue.rows += rows.count
 
-    def _refuse_unless_short(self, queue: Queue) -> None:
-        if len(queue.jobs) >= _ALWAYS_ADMITTED:
-            message = f"The queue is full: over {self._longest_wait * 1000:g} ms of work is waiting"
+    def _admit(self, queue: Queue, wait: float) -> None:
+        """A long queue absorbs a burst. One that never empties only makes every action late."""
+        is_burst = wait <= self._burst_wait and monotonic() - queue.since < 2 * self._burst_wait
+        if not is_burst and len(queue.jobs) >= _ALWAYS_ADMITTED:
+            message = f"The queue is full: {wait * 1000:.0f} ms of work is waiting"
             raise ActlineError(message, "queue_full", 503)
 
     def _run_on_loop(self) -> None:

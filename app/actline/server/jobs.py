@@ -38,6 +38,8 @@ class Queue:
     def __init__(self) -> None:
         self.jobs: deque[Job] = deque()
         self.rows = 0
+        self.since = 0.0
+        """When it was last empty."""
 
     def take(self, most_rows: float) -> list[Job]:
         """The oldest job, and those behind it that fit in the same batch."""

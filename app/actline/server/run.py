@@ -26,6 +26,7 @@ from actline.store.policies import PolicyStore
 from actline.store.replicas import ReplicaStore
 
 _FINISH_SECONDS = 8
+_ACCEPTS_IN_A_TURN = 32
 
 
 def run(settings: Settings, upload: Upload | None = None, force: bool = False) -> None:
@@ -41,9 +42,12 @@ def run(settings: Settings, upload: Upload | None = None, force: bool = False) -
         if settings.workers > 1:
             shared = Path(stack.enter_context(TemporaryDirectory(prefix="actline-metrics-")))
         config = _uvicorn_config(settings, tokens, shared)
+        # libuv accepts one connection from a socket in each turn of the loop, and under load a
+        # turn is long: without copies, a fleet that reconnects would wait for seconds.
+        listeners = [stack.enter_context(listener.dup()) for _ in range(_ACCEPTS_IN_A_TURN)]
         log("starting", url=url, workers=settings.workers)
         if settings.workers > 1:
-            supervisor = Multiprocess(config, [listener])
+            supervisor = Multiprocess(config, listeners)
             supervisor.run()
             if any(
                 worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes
@@ -53,7 +57,7 @@ def run(settings: Settings, upload: Upload | None = None, force: bool = False) -
             # uvicorn drains, then raises the signal again: a stop that was asked for is a success.
             for stop in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(stop, lambda *_: None)
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run(listeners)
     log("stopped")
 
 

@@ -5,6 +5,7 @@ import gc
 import logging
 import multiprocessing
 import signal
+import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -32,6 +33,8 @@ from actline.store.replicas import ReplicaStore
 from actline.wire.http import Reply, error_reply
 
 _PUBLISH_SECONDS = 0.1
+# How long a thread may keep the event loop waiting. Python allows 5 ms, or fifty requests.
+_GIL_SECONDS = 0.0001
 
 
 class Service:
@@ -74,6 +77,7 @@ class Service:
         if self.settings.workers > 1:
             chores.append(asyncio.create_task(self._work_with_siblings()))
         gc.freeze()  # Or each full collection would stall serving to walk every imported module.
+        sys.setswitchinterval(_GIL_SECONDS)
         log("ready", policies=sorted(self.catalog.deployments))
         try:
             yield

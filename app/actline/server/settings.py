@@ -50,7 +50,7 @@ class Settings(BaseModel):
     max_header_bytes: PositiveInt = 64 * 2**10
     """The largest request head."""
     max_queue_ms: PositiveFloat = 500
-    """Answer 503 while more than this much work is waiting for a version."""
+    """Answer 503 beyond this much waiting work, or a fifth of it if the queue never empties."""
     stall_seconds: PositiveFloat = 20
     """Drop a connection that stops sending its request or reading its reply for this long."""
     keep_alive_seconds: PositiveFloat = 90

@@ -7,10 +7,11 @@ import msgspec
 from sqlalchemy import Connection, func, select
 
 from actline.store.database import Database
-from actline.store.schema import episodes, open_episodes
+from actline.store.schema import by_key, episodes, open_episodes
 from actline.wire.experience import Chunk, Stretch
 
 _KEPT_EPISODES = 200_000
+_PRUNE_EVERY = 1000
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
@@ -21,6 +22,14 @@ class _Tally(msgspec.Struct):
     """More than one version acted, so the return is the work of none."""
     steps: int = 0
     total: float = 0.0
+
+
+_ADD_OPEN, _ADD_FINISHED = open_episodes.insert(), episodes.insert()
+_TAKE_OPEN = (
+    open_episodes.delete()
+    .where(by_key(open_episodes, "policy", "robot", "episode"))
+    .returning(*open_episodes.c[_Tally.__struct_fields__])
+)
 
 
 def record(connection: Connection, policy: str, chunk: Chunk, count: int) -> int:
@@ -36,9 +45,10 @@ def record(connection: Connection, policy: str, chunk: Chunk, count: int) -> int
         if chunk.terminated[stretch.stop - 1] or chunk.truncated[stretch.stop - 1]:
             finished.append(fields | {"number": count + len(finished), "finished": now})
         elif stretch.stop == len(chunk):
-            connection.execute(open_episodes.insert(), fields)
+            connection.execute(_ADD_OPEN, fields)
     if finished:
-        connection.execute(episodes.insert(), finished)
+        connection.execute(_ADD_FINISHED, finished)
+    if (count + len(finished)) // _PRUNE_EVERY > count // _PRUNE_EVERY:
         old = episodes.c.number < count - _KEPT_EPISODES
         connection.execute(episodes.delete().where(episodes.c.policy == policy, old))
         abandoned = open_episodes.c.started < now - _ABANDONED_SECONDS
@@ -47,8 +57,7 @@ def record(connection: Connection, policy: str, chunk: Chunk, count: int) -> int
 
 
 def _take_open(connection: Connection, key: dict[str, str]) -> _Tally | None:
-    columns = open_episodes.c[_Tally.__struct_fields__]
-    row = connection.execute(open_episodes.delete().filter_by(**key).returning(*columns)).first()
+    row = connection.execute(_TAKE_OPEN, key).first()
     return _Tally(*row) if row else None
 
 

@@ -9,16 +9,22 @@ import zlib
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from actline.errors import ActlineError
 from actline.store import episodes
 from actline.store.database import Database
-from actline.store.schema import chunks, streams
+from actline.store.schema import by_key, chunks, streams
 from actline.wire.experience import Chunk
 
 # Ids outlive their data, so that even a very late retry is known for one.
 _REMEMBERED_CHUNKS = 1_000_000
+
+_STREAM = select(streams).where(by_key(streams, "policy"))
+_LOCK_STREAM = _STREAM.with_for_update()
+_UPDATE_STREAM = streams.update().where(streams.c.policy == bindparam("of")).returning(streams)
+_CHECKSUM = select(chunks.c.checksum).where(by_key(chunks, "policy", "robot", "chunk_id"))
+_ADD_CHUNK = chunks.insert()
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -50,8 +56,8 @@ class ExperienceStore:
         key = {"policy": policy, "robot": chunk.robot, "chunk_id": chunk_id}
         checksum = zlib.crc32(data)
         with self._database.transaction() as connection:
-            stream = _stream(connection, policy, lock=True)
-            stored = connection.scalar(select(chunks.c.checksum).filter_by(**key))
+            stream = connection.execute(_LOCK_STREAM, key).one()
+            stored = connection.scalar(_CHECKSUM, key)
             if stored is not None:
                 if stored != checksum:
                     message = f"This robot has sent other transitions as chunk {chunk_id!r}"
@@ -64,16 +70,17 @@ class ExperienceStore:
             }
             place = {"number": stream.chunks, "start": stream.transitions, "offset": stream.bytes}
             details = {"rows": len(chunk), "checksum": checksum, "data": data}
-            connection.execute(chunks.insert(), key | place | details)
+            connection.execute(_ADD_CHUNK, key | place | details)
             totals["episodes"] = episodes.record(connection, policy, chunk, stream.episodes)
             totals["oldest"] = self._prune(connection, stream, totals["bytes"])
-            update = streams.update().where(streams.c.policy == policy).returning(streams)
-            return True, _progress(connection.execute(update, totals).one())
+            return True, _progress(
+                connection.execute(_UPDATE_STREAM, {"of": policy, **totals}).one()
+            )
 
     def read(self, policy: str, cursor: int, most_bytes: int) -> Page:
         """Whole chunks from `cursor` on: at least one if there is one."""
         with self._database.reading() as connection:
-            stream = _stream(connection, policy)
+            stream = connection.execute(_STREAM, {"policy": policy}).one()
             mine = select(chunks).where(chunks.c.policy == policy)
             start = max(cursor, stream.oldest)
             first = connection.execute(mine.where(chunks.c.start == start)).first()
@@ -93,14 +100,15 @@ class ExperienceStore:
 
     def progress(self, policy: str) -> Progress:
         with self._database.reading() as connection:
-            return _progress(_stream(connection, policy))
+            return _progress(connection.execute(_STREAM, {"policy": policy}).one())
 
     def note_learned(self, policy: str, cursor: int | None) -> None:
         """None: the learner has ended."""
         with self._database.transaction() as connection:
-            mine = streams.update().where(streams.c.policy == policy)
             now = None if cursor is None else time.time()
-            connection.execute(mine, {"learned": cursor, "learned_at": now})
+            connection.execute(
+                _UPDATE_STREAM, {"of": policy, "learned": cursor, "learned_at": now}
+            ).one()
 
     def _prune(
         self, connection: Connection, stream: Row[*tuple[Any, ...]], total_bytes: int
@@ -117,11 +125,6 @@ class ExperienceStore:
         forgotten = chunks.c.number < stream.chunks - _REMEMBERED_CHUNKS
         connection.execute(chunks.delete().where(mine, forgotten, chunks.c.data.is_(None)))
         return int(oldest)
-
-
-def _stream(connection: Connection, policy: str, lock: bool = False) -> Row[*tuple[Any, ...]]:
-    query = select(streams).where(streams.c.policy == policy)
-    return connection.execute(query.with_for_update() if lock else query).one()
 
 
 def _progress(stream: Row[*tuple[Any, ...]]) -> Progress:

@@ -87,6 +87,10 @@ class Rollout(Struct, frozen=True):
         """The last version before the active one that was live and not rolled back from."""
         return max((v for v in self._with("served") if v < (self.active or 0)), default=None)
 
+    @property
+    def withdrawn(self) -> list[int]:
+        return sorted(self._with("withdrawn"))
+
     def summary(self) -> dict[str, Any]:
         """The state as the API reports it."""
         shown = ("active", "held", "rollback_target", "canary", "canary_rule", "shadow", "labels")

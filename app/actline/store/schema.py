@@ -7,6 +7,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     Double,
     Index,
@@ -15,6 +16,8 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    and_,
+    bindparam,
     inspect,
     select,
 )
@@ -146,6 +149,12 @@ episodes = Table(
     *_tally(),
     Index("actline_episodes_by_start", "policy", "started"),
 )
+
+
+def by_key(table: Table, *columns: str) -> ColumnElement[bool]:
+    """For a statement that is built once: building one costs more than running it."""
+    return and_(*(table.c[name] == bindparam(name) for name in columns))
+
 
 MIGRATIONS: list[Callable[[Connection], None]] = []
 """Step n takes a store from schema version n + 1 to n + 2. Released steps never change."""

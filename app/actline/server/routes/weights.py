@@ -92,19 +92,28 @@ async def download(request: Request, version: int | Literal["active"]) -> Respon
             message = f"The robot token may download only version {routed.version}"
             raise ActlineError(message, "forbidden", 403)
         if _is_cached(request, routed.sha256):
-            return Response(None, 304, _headers(routed.version, routed.sha256))
+            return Response(
+                None, 304, _headers(service.catalog[policy].rollout, routed.version, routed.sha256)
+            )
         version = routed.version
     service.fleet.require_store()
-    (await asyncio.to_thread(service.store.rollout, policy)).status(version)
+    rollout = await asyncio.to_thread(service.store.rollout, policy)
+    rollout.status(version)
     onnx, sha256 = await asyncio.to_thread(service.store.weights, policy, version)
     if _is_cached(request, sha256):
-        return Response(None, 304, _headers(version, sha256))
-    return Response(onnx, 200, _headers(version, sha256), RAW)
+        return Response(None, 304, _headers(rollout, version, sha256))
+    return Response(onnx, 200, _headers(rollout, version, sha256), RAW)
 
 
 def _is_cached(request: Request, sha256: str) -> bool:
     return f'"{sha256}"' in request.headers.get("if-none-match", "")
 
 
-def _headers(version: int, sha256: str) -> dict[str, str]:
-    return {"etag": f'"{sha256}"', "actline-version": str(version), "cache-control": "no-cache"}
+def _headers(rollout: Rollout, version: int, sha256: str) -> dict[str, str]:
+    return {
+        "etag": f'"{sha256}"',
+        "cache-control": "no-cache",
+        "actline-version": str(version),
+        # A robot that runs the policy itself may still be in an episode on one of these.
+        "actline-withdrawn": " ".join(map(str, rollout.withdrawn[-100:])),
+    }
