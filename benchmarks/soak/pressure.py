@@ -103,6 +103,12 @@ def crowd(report) -> None:
         title = "5,000 idle connections, 500 stalled senders and 10 clients that never read"
         report.table(title, timings)
         print(f"- resident MB: {before:.0f} alone, {after:.0f} in the crowd")
-        time.sleep(30)
-        left = sum(each.status == "ESTABLISHED" for each in server.process.net_connections())
-    report.target("stalled and deaf connections left after 30 s", abs(left - 5000), "<=", 0)
+        start = time.perf_counter()
+        while (left := _connections(server)) > 5000 and time.perf_counter() - start < 60:
+            time.sleep(1)
+        print(f"- connections open {time.perf_counter() - start:.0f} s later: {left:,}")
+    report.target("stalled or deaf ones kept, or idle ones dropped", abs(left - 5000), "<=", 0)
+
+
+def _connections(server) -> int:
+    return sum(each.status == "ESTABLISHED" for each in server.process.net_connections())

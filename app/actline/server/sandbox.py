@@ -16,6 +16,8 @@ from actline.wire import msgpack
 
 # The child takes half a second to start and 90 MB to keep, so it stays only while pushes come.
 _IDLE_SECONDS = 30
+# With small pages, faulting them in takes half the time of a large model's check.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Sandbox:
@@ -52,12 +54,13 @@ class Sandbox:
 
 class _Child:
     def __init__(self) -> None:
+        no_secrets = {k: v for k, v in os.environ.items() if not k.startswith("ACTLINE_")}
         self._pipe, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", checks.__name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env={k: v for k, v in os.environ.items() if not k.startswith("ACTLINE_")},
+                env=_HUGE_PAGES | no_secrets,
                 stdin=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is the server's to handle.
             )
