@@ -10,6 +10,7 @@ from benchmarks.soak import durability, experience, pressure, sizes
 PARTS = {
     "kills": durability.kills,
     "full-disk": durability.full_disk,
+    "workers": durability.workers,
     "replicas": durability.replicas,
     "overload": pressure.overload,
     "crowd": pressure.crowd,

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
+from statistics import median
 
 import httpx
 import numpy as np
@@ -111,3 +112,19 @@ def replicas(report) -> None:
     print(f"- ms from the write to the last replica serving it, p50: {p50:.0f}")
     report.target("the same, p99", p99, "<=", 100)
     report.target("replicas that did not confirm", unconfirmed, "<=", 0)
+
+
+def workers(report) -> None:
+    """FastAPI writes a head and a body apart, which without TCP_NODELAY stalls for 40 ms."""
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(folder, "--workers", 2)
+        try:
+            routes = Routes(server, "default", query="?ordinary").serving(models.actor().bytes)
+            pushes = [routes.push(models.actor(seed).bytes).elapsed for seed in range(1, 31)]
+            acts = [routes.act([0] * 17).elapsed for _ in range(1000)]
+        finally:
+            server.stop()
+    print("\n### Two workers\n")
+    print(f"- ms until a push is acknowledged, p50: {median(pushes).total_seconds() * 1e3:.0f}")
+    p99 = np.percentile([each.total_seconds() * 1e3 for each in acts], 99)
+    report.target("ms for httpx to act through FastAPI's route, p99", p99, "<", 20)
