@@ -15,7 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from actline.errors import ActlineError
 from actline_trainer.config import Config
-from actline_trainer.presets import read_settings
+from actline_trainer.presets import Settings, read_settings
 
 log = logging.getLogger("actline_trainer")
 
@@ -69,9 +69,7 @@ def train(
     as_json
         Print the summary as JSON.
     """
-    chosen = read_settings(config) if config else {}
-    chosen |= settings.model_dump(exclude_unset=True) if settings else {}
-    chosen |= {} if env_kwargs is None else {"env_kwargs": env_kwargs}
+    chosen = chosen_settings(config, settings, env_kwargs)
     if (resume or resume_or_start) and out is None:
         raise ActlineError("--resume needs --out, the folder of the run to continue", "no_run")
     out = out or Path("runs", re.sub(r"[^\w-]", "_", env_id) + time.strftime("-%Y%m%d-%H%M%S"))
@@ -135,6 +133,14 @@ def evaluate(
     line = "Mean return {mean_return:.1f} ± {std_return:.1f} over {episodes} episodes"
     versions = ", ".join(map(str, result["versions"]))
     print(line.format(**result) + (f" (version {versions})" if versions else ""))
+
+
+def chosen_settings(
+    file: Path | None, flags: Config | None, env_kwargs: dict[str, Any] | None
+) -> Settings:
+    chosen = read_settings(file) if file else {}
+    chosen |= flags.model_dump(exclude_unset=True) if flags else {}
+    return chosen if env_kwargs is None else chosen | {"env_kwargs": env_kwargs}
 
 
 def show_log() -> None:
