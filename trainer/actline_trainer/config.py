@@ -3,7 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from actline.errors import ActlineError, explain
 
 Count = Annotated[int, Field(ge=0)]
 Size = Annotated[int, Field(gt=0)]
@@ -150,3 +152,12 @@ class Config(BaseModel):
     """Steps over which ε falls."""
     temperature: Rate = 1
     """The temperature of softmax exploration."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explained(cls, settings: Any, build: Any) -> Any:
+        """A bad value gets the same one-line error from a flag as from a file."""
+        try:
+            return build(settings)
+        except ValidationError as error:
+            raise ActlineError(f"bad setting: {explain(error)}", "config") from error

@@ -4,9 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from actline.errors import ActlineError, explain
+from actline.errors import ActlineError
 from actline_trainer.config import Config
 
 Settings = dict[str, Any]
@@ -60,7 +58,6 @@ TASKS: dict[str, Settings] = {
         "tau": 0.03,
         "noise": 0.4,
         "batch_size": 32,
-        "critic_lr": 5e-4,
         "eval_every": 1000,
     },
 }
@@ -74,10 +71,7 @@ def read_settings(path: Path) -> Settings:
 
 
 def validate(settings: Settings) -> Config:
-    try:
-        return Config.model_validate(settings)
-    except ValidationError as error:
-        raise ActlineError(f"bad setting: {explain(error)}", "config") from error
+    return Config.model_validate(settings)
 
 
 def resolve(chosen: Settings, task: str = "", pixels: bool = False) -> Config:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 SIZE = 64
 SPEED = 0.1
-BLOB = 0.1
+BLOB = 0.15
 GRID = np.linspace(-1, 1, SIZE)
+FIELDS = np.array([1.6, 0.4])
+"""How far from a hand its wide and its close camera see."""
 COLOURS = np.array([[1, 0.2, 0.2], [0.5, 0, 0], [0.2, 0.6, 1], [0, 0.2, 0.5]])
 
 Image = NDArray[np.uint8]
@@ -18,8 +20,9 @@ Image = NDArray[np.uint8]
 class PixelReach(gym.Env[Image, NDArray[np.float32]]):
     """Two hands each reach for a goal of their own. All four are placed anew in each episode.
 
-    The observation is 4×64×64: one channel for each hand and goal. The four actions are the
-    hands' velocities, and the reward is minus their mean distance from their goals.
+    The observation is 4×64×64: each hand carries a wide and a close camera, in which its goal is
+    a blob. The four actions are the hands' velocities, and the reward is minus their mean distance
+    from their goals.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -49,7 +52,7 @@ class PixelReach(gym.Env[Image, NDArray[np.float32]]):
         return np.tensordot(self._image(), COLOURS, (0, 0)).clip(0, 255).astype(np.uint8)
 
     def _image(self) -> Image:
-        points = np.array([self.hands[0], self.goals[0], self.hands[1], self.goals[1]])
+        points = ((self.goals - self.hands)[:, None] / FIELDS[:, None]).reshape(4, 2)
         across, down = np.exp(-0.5 * ((GRID - points.T[:, :, None]) / BLOB) ** 2)
         image: Image = (255 * down[:, :, None] * across[:, None, :]).astype(np.uint8)
         return image
