@@ -22,7 +22,6 @@ from tests.support.server import ACTLINE, Server, clean_env
 PENDULUM = "Pendulum-v1"
 # name: (environment, transitions, the return to reach)
 TASKS = {"pendulum": (PENDULUM, 20_000, -200), "cartpole": ("CartPole-v1", 50_000, 475)}
-EPISODES = range(100)
 PATIENCE_SECONDS = 3600
 
 app = App(help=__doc__)
@@ -39,11 +38,16 @@ def new_fleet(env: str) -> Iterator[Fleet]:
             server.stop()
 
 
-def score(fleet: Fleet, version: int | str) -> float:
+def score(fleet: Fleet, version: int | str, episodes: int = 100) -> float:
     """The mean return of a stored version, without exploration."""
     file = fleet.folder / "scored.onnx"
     file.write_bytes(fleet.routes("GET", f"/weights/{version}").content)
-    return round(evaluate_policy(fleet.env, {}, str(file), EPISODES)["mean_return"], 1)
+    return round(evaluate_policy(fleet.env, {}, str(file), range(episodes))["mean_return"], 1)
+
+
+def reaches(fleet: Fleet, version: int, goal: float) -> bool:
+    """A few episodes rule most versions out."""
+    return score(fleet, version, 5) >= goal - abs(goal) / 2 and score(fleet, version) >= goal
 
 
 def report(passed: bool, **figures: object) -> None:
@@ -68,7 +72,7 @@ def learn(task: Literal["pendulum", "cartpole"], seed: int = 0) -> None:
         acted = column(stored(fleet.routes.server.url), "version")
         versions, first_rows = np.unique(acted, return_index=True)
         reached = (
-            row for v, row in zip(versions, first_rows, strict=True) if score(fleet, v) >= goal
+            row for v, row in zip(versions, first_rows, strict=True) if reaches(fleet, v, goal)
         )
         first, final = next(map(int, reached), None), score(fleet, "active")
     report(final >= goal, task=task, seed=seed, transitions_to_goal=first, final_return=final)
@@ -112,7 +116,7 @@ def improve(seed: int = 0) -> None:
         before = score(fleet, "active")
         (fleet.folder / "run").rename(fleet.folder / "first run")
         fleet.routes("PUT", "/canary/rule", json={})
-        fleet.learn("--env", env, "--steps", 40_000, "--seed", seed, "--canary-share", 0.5)
+        fleet.learn("--env", env, "--steps", 20_000, "--seed", seed, "--canary-share", 0.5)
         fleet.result("learner")
         changes = fleet.routes("GET", "/audit").json()["changes"][::-1]
         verdicts = [each["action"] for each in changes if each["who"] == "canary rule"]

@@ -8,7 +8,15 @@ import httpx
 import psutil
 
 from actline_trainer.evaluation import evaluate_policy
-from tests.fleet.support import ROOT, Fleet, crash_each_in_turn, judge_canary, url_of
+from tests.fleet.support import (
+    ROOT,
+    Fleet,
+    column,
+    crash_each_in_turn,
+    judge_canary,
+    stored,
+    url_of,
+)
 from tests.support.http import Routes
 from tests.support.policies import chooser
 from tests.support.server import ACTLINE, TOKENS, clean_env, eventually, run_actline
@@ -52,12 +60,15 @@ def test_a_collector_keeps_pace_with_a_learner_until_it_signs_off(server, tmp_pa
     routes("PUT", "/learner", json={"cursor": 0})
     with Fleet(routes, tmp_path, toy("Choose")) as fleet:
         fleet.collect("only", "--steps", 1000, "--lead", 100)
-        for cursor, stored in (0, 200), (250, 400):
+        for cursor, count in (0, 200), (250, 400):
             routes("PUT", "/learner", json={"cursor": cursor})
-            fleet.until(has_stored(stored))
-            fleet.until(has_stored(stored))  # A moment later, it has gone no further.
+            fleet.until(has_stored(count))
+            fleet.until(has_stored(count))  # A moment later, it has gone no further.
         routes("DELETE", "/learner")
         assert fleet.result("only")["sent"] == 1000
+    # For a learner's first transitions it mostly guessed; with no learner it mostly follows.
+    rewards = column(stored(url_of(routes)), "reward")
+    assert rewards[:400].mean() < 0.5 < 0.9 < rewards[400:].mean()
 
 
 def test_collect_needs_neither_torch_nor_more_than_the_robot_token(serve):

@@ -246,6 +246,7 @@ def test_only_a_run_that_has_the_server_to_itself_pushes_live():
 
 
 def test_the_best_version_is_preferred_only_on_recent_evidence():
-    assert standing("aaaaa", [1, 9, 9, 2]).past_best() == 2
+    assert standing("aaaaa", [1, 9, 9, 2]).past_best() == 3
+    assert standing("aaaaaa", [1, 9, 5, 8, 8, 8]).past_best() == 5  # 2 was lucky.
     assert standing("aaaaa", [1, 2, 3, 4]).past_best() is None
     assert standing("aaaaa", [2, 1]).past_best() is None

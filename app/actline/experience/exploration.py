@@ -35,7 +35,7 @@ class Explorer:
         if not (0 <= noise < np.inf and 0 <= theta <= 1 and 0 <= epsilon <= 1):
             message = "noise must be at least 0, and theta and epsilon from 0 to 1"
             raise ActlineError(message, "exploration")
-        self._noise, self._theta, self._epsilon = noise, theta, epsilon
+        self._noise, self._theta, self.epsilon = noise, theta, epsilon
         self._random = np.random.default_rng(seed)
         actions = Interface.model_validate(description["interface"]).actions
         self._discrete = {each.name: each.kind == "discrete" for each in actions}
@@ -67,7 +67,7 @@ class Explorer:
             drift = next_noise(self._drift[name], self._noise, self._theta, self._random)
             self._drift[name] = drift
             tried = np.clip(served + drift * (high - low) / 2, low, high)
-        elif self._random.random() >= self._epsilon:
+        elif self._random.random() >= self.epsilon:
             return served
         elif mask is None or low.shape:
             tried = self._random.integers(low, high, endpoint=True)

@@ -1,6 +1,7 @@
 """Chunks on their way to the server: a bounded queue, and the thread that empties it."""
 
 import logging
+import re
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -40,7 +41,7 @@ class Outbox:
         self._waiting_bytes = 0
         self._sending: Parcel | None = None
         self._closed = threading.Event()
-        self._warning = ""
+        self._warned: set[str] = set()
         threading.Thread(target=self._send_until_closed, daemon=True).start()
 
     def put(self, parcel: Parcel) -> None:
@@ -111,12 +112,13 @@ class Outbox:
                 self.drop(parcel.rows, str(refusal))
             elif self._sending:
                 self.sent += parcel.rows
-                self._warning = ""
+                self._warned.clear()
             self._sending = None
             self._changed.notify_all()
         return True
 
     def _warn(self, message: str) -> None:
-        if message != self._warning:
+        """Once until an upload succeeds, whatever numbers the message holds."""
+        if (kind := re.sub(r"[-+.\d]+", "", message)) not in self._warned:
             log.warning("%s", message)
-        self._warning = message
+        self._warned.add(kind)

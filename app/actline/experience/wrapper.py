@@ -1,6 +1,7 @@
 """Makes a Gymnasium environment a robot of a server's fleet."""
 
 import ssl
+from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -46,18 +47,24 @@ class RecordExperience(gym.Wrapper[Any, Any, Any, Any]):
         self.client = Client(url, token, policy, tls=tls)
         self.recorder = Recorder(url, token, policy, robot=robot, tls=tls)
         self._sticky = sticky
-        self._exploration: dict[str, Any] = {"noise": noise, "theta": theta, "epsilon": epsilon}
-        self._seed = seed
+        self._make_explorer = partial(
+            Explorer, noise=noise, theta=theta, epsilon=epsilon, seed=seed
+        )
         self._explorer: Explorer | None = None
         self._obs: Observation | None = None
         self._advice = b""
         """The action that `act` gave for this step, packed."""
         self._pinned_for = 0
 
+    @property
+    def explorer(self) -> Explorer:
+        """Made at its first use, from the bounds of the served policy."""
+        self._explorer = self._explorer or self._make_explorer(self.client.describe())
+        return self._explorer
+
     def act(self, obs: Observation, mask: Array | None = None) -> Actions:
         """The served action plus exploration. Raises as `Client.act` does."""
-        if self._explorer is None:
-            self._explorer = Explorer(self.client.describe(), seed=self._seed, **self._exploration)
+        explore = self.explorer
         if self._pinned_for >= PINNED_STEPS:
             self._unpin()
         try:
@@ -70,7 +77,7 @@ class RecordExperience(gym.Wrapper[Any, Any, Any, Any]):
         if not self._pinned_for:
             self.client.route(version=self.client.version)
         self._pinned_for += 1
-        action = self._explorer(served, mask)
+        action = explore(served, mask)
         self._advice = msgpack.pack(snapshot(action))
         return action
 

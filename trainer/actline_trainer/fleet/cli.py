@@ -13,7 +13,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from actline import Client
 from actline.client.address import Address
-from actline_trainer.cli import AsJson, EnvKwargs, Interruption, log, show_log
+from actline_trainer.cli import AsJson, EnvKwargs, Interruption, chosen_settings, log, show_log
 from actline_trainer.config import Config
 from actline_trainer.fleet import collecting
 from actline_trainer.fleet.collecting import Plan
@@ -21,7 +21,6 @@ from actline_trainer.fleet.demo import Processes, run_demo
 from actline_trainer.fleet.options import Lesson
 from actline_trainer.fleet.pace import on_duty
 from actline_trainer.fleet.waiting import Stopped
-from actline_trainer.presets import read_settings
 
 URL = "http://127.0.0.1:8000"
 _PLAN = Plan()
@@ -91,9 +90,7 @@ def learn(
     as_json
         Print the summary as JSON.
     """
-    chosen = read_settings(config) if config else {}
-    chosen |= settings.model_dump(exclude_unset=True) if settings else {}
-    chosen |= {} if env_kwargs is None else {"env_kwargs": env_kwargs}
+    chosen = chosen_settings(config, settings, env_kwargs)
     url = _policy_url(url, name)
     show_log()
     interruption = Interruption()

@@ -1,6 +1,7 @@
 """One simulator that acts, explores and reports as a robot would. It never imports torch."""
 
 import logging
+import math
 import threading
 import time
 from contextlib import suppress
@@ -9,10 +10,12 @@ from functools import partial
 from statistics import fmean
 from typing import Annotated, Any
 
+import numpy as np
 from cyclopts import Parameter, validators
 
 from actline import Client
 from actline.experience.wrapper import RecordExperience
+from actline_trainer.config import Config
 from actline_trainer.environments import Env
 from actline_trainer.evaluation import fit, make_limited_env
 from actline_trainer.fleet.pace import POLL_SECONDS, wait_for_learner
@@ -42,8 +45,8 @@ class Plan:
     """σ of the noise on continuous actions, scaled to ±1. Default: what train uses for the task."""
     theta: float | None = None
     """1 for Gaussian noise, less for Ornstein-Uhlenbeck. Default: what train uses for the task."""
-    epsilon: float = 0.1
-    """The chance of a random discrete action."""
+    epsilon: float | None = None
+    """The chance of a random discrete action. Default: train's schedule while a learner runs."""
     pace: bool = True
     """Wait for the learner, if one is running."""
     lead: Annotated[int, AtLeastZero] = 500
@@ -75,8 +78,10 @@ class Collector:
     def _keep_pace(self) -> None:
         if self.steps % ROUND_STEPS == 0:
             self._upload()
-            if self.plan.pace:
-                wait_for_learner(self.robot.client, self.plan.lead, self.stop)
+            lead = self.plan.lead if self.plan.pace else math.inf
+            stored = wait_for_learner(self.robot.client, lead, self.stop)
+            if self.plan.epsilon is None:
+                patiently(lambda: self.robot.explorer, self.stop).epsilon = _epsilon(stored)
         if self.plan.rate:
             self.stop.wait(self._next_step - time.monotonic())
             self._next_step = time.monotonic() + 1 / self.plan.rate
@@ -126,5 +131,13 @@ def _exploration(env: Env, plan: Plan) -> dict[str, Any]:
     return {
         "noise": tuned.noise if plan.noise is None else plan.noise,
         "theta": theta if plan.theta is None else plan.theta,
-        "epsilon": plan.epsilon,
+        "epsilon": _epsilon(None) if plan.epsilon is None else plan.epsilon,
     }
+
+
+def _epsilon(stored: int | None) -> float:
+    """A learner's first transitions must be varied, or it settles on the first thing to work."""
+    usual, step = Config(), math.inf if stored is None else stored
+    return float(
+        np.interp(step, [0, usual.epsilon_steps], [usual.epsilon_start, usual.epsilon_end])
+    )

@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 
 DEFAULTS: Settings = {"eval_every": 1000, "checkpoint_every": 5000}
 IMAGE_DEFAULTS: Settings = {"eval_every": 1000}
+# Robots act on weights that lag behind, and no evaluation picks the best of an unsteady run.
+TASKS: dict[str, Settings] = {
+    "CartPole": {"hidden": (64, 64), "n_step": 10, "critic_lr": 1e-3, "target_every": 50}
+}
 # Critics that trained the encoder would move an actor that is meant to be held still.
 ADOPTED_DEFAULTS: Settings = {"shared_encoder": False}
 
@@ -66,7 +70,7 @@ def learn(url: str, lesson: Lesson, chosen: Settings, stop: threading.Event) -> 
         served = actor = None
         if active := weights["active"]:
             served = Interface.model_validate(patiently(client.describe, stop)["interface"])
-            spaces_of(served)
+            spaces_of(served)  # What cannot be learned at all is refused before its actor is read.
             if not (resume or lesson.fresh_actor):
                 actor = ServedActor(patiently(lambda: client.download(active), stop))
         is_guest = any(each["run"] != summary.run for each in weights["versions"])
@@ -96,6 +100,7 @@ def _make_learner(
     task, seen, action_space = _task(lesson, given, served)
     defaults = IMAGE_DEFAULTS if is_image(seen) else DEFAULTS
     defaults = defaults | {"algo": "dqn" if isinstance(action_space, spaces.Discrete) else "td3"}
+    defaults |= TASKS.get(task, {}) if given.tuned else {}
     if actor:
         for name, value in actor.settings().items():
             if name in chosen and getattr(given, name) != value:

@@ -68,7 +68,7 @@ class FleetLoop(Loop):
         if best and standing.next_push(self.learner.updates) == "live":
             log.info("Ending on the weights of version %d, with which robots did best", best)
             self._offer(self._as_final(self.feed.client.download(best)), None)
-        elif not self._publish(standing) and standing.is_behind(self.learner.updates):
+        elif not self._publish(standing) and standing.lacks(self.learner.updates):
             self.directory.write("policy.onnx", self._export().onnx())
             log.info("The final weights are not pushed, but they are in %s", self.directory.policy)
         self._write_summary()

@@ -40,14 +40,17 @@ def on_duty(client: Client) -> Iterator[None]:
         _tell(client, "DELETE")
 
 
-def wait_for_learner(client: Client, lead: int, stop: threading.Event) -> None:
-    """Return once the learner is within `lead` transitions of the store's end, or there is none."""
+def wait_for_learner(client: Client, lead: float, stop: threading.Event) -> int | None:
+    """Wait until the learner is within `lead` transitions of the store's end, and return that end.
+
+    None if no learner is running.
+    """
     while True:
         progress = patiently(lambda: client.request("GET", "/experience/progress"), stop).json()
         if progress["learned"] is None or progress["learned_seconds_ago"] > GONE_SECONDS:
-            return
+            return None
         if progress["end"] - progress["learned"] <= lead:
-            return
+            return int(progress["end"])
         if stop.wait(POLL_SECONDS):
             raise Stopped
 

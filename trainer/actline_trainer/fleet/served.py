@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from onnx import numpy_helper
 
 from actline.errors import ActlineError
+from actline.experience.exploration import bounds
 from actline.policy.graph import constants
 from actline.policy.interface import Array, Interface
 from actline.policy.runtime import Policy
@@ -31,18 +32,19 @@ def spaces_of(interface: Interface) -> tuple[Space[Any], Space[Any]]:
     action, *others = interface.actions
     action_space: Space[Any]
     if interface.state or others:
-        what = "is recurrent" if interface.state else "has several actions"
-        raise ActlineError(f"cannot learn the served policy: it {what}", "served_policy")
+        raise _unlearnable("it is recurrent" if interface.state else "it has several actions")
+    for each in interface.inputs:
+        if each.dtype not in ("float32", "uint8"):
+            raise _unlearnable(f"its input {each.name!r} is {each.dtype}, not float32 or an image")
     if action.choices:
         action_space = spaces.Discrete(action.choices, start=action.start)
     elif action.kind == "continuous" and action.low and action.high:
-        low, high = (np.float32(edge).reshape(action.shape) for edge in (action.low, action.high))
-        action_space = spaces.Box(low, high)
+        low, high = bounds(action)
+        action_space = spaces.Box(low, high, dtype=low.dtype.type)
     else:
-        raise ActlineError(
-            f"cannot learn the served policy: its {action.kind} action is neither bounded nor one "
-            "choice. Push it with a spec that gives `output` and the bounds",
-            "served_policy",
+        raise _unlearnable(
+            f"its {action.kind} action is neither bounded nor one choice. Push it with a spec "
+            "that gives `output` and the bounds"
         )
     inputs: list[tuple[str, Space[Any]]] = [
         (each.name, spaces.Box(0, 255, each.shape, np.dtype(each.dtype).type))
@@ -74,13 +76,13 @@ class ServedActor:
         end = self.convolutions + 2 if self.convolutions else 0
         self.encoder, self.head = layers[:end], layers[end:]
         if end and (self.convolutions not in ENCODERS or kinds[end - 1] != "LayerNormalization"):
-            raise unlike_ours("its image encoder is neither actline's nature nor its vgg")
+            raise _unlike_ours("its image encoder is neither actline's nature nor its vgg")
         if len(self.head) < 2:
-            raise unlike_ours("it has no hidden layer")
+            raise _unlike_ours("it has no hidden layer")
         for layer in self.head[:-1]:
             if layer.kind != "Dense" or layer.after != ["Relu"]:
                 found = ", ".join(layer.after) if layer.kind == "Dense" else layer.kind
-                raise unlike_ours(f"it has {found or 'nothing'} between layers, not one Relu")
+                raise _unlike_ours(f"it has {found or 'nothing'} between layers, not one Relu")
 
     def settings(self) -> Settings:
         """Those that give the learner's actor this one's shape."""
@@ -99,7 +101,7 @@ class ServedActor:
         arrays += [layer.weight[None] for layer in self.head]
         arrays += [layer.bias[None, None] for layer in self.head]
         if [x.shape for x in arrays] != [x.shape for x in actor.parameters()]:
-            raise unlike_ours(
+            raise _unlike_ours(
                 "its layers do not lead straight from the observations to the actions"
             )
         with torch.no_grad():
@@ -130,7 +132,7 @@ class ServedActor:
         allowed = TOLERANCE * np.subtract(action.high or 0, action.low or 0)
         differing = int(np.any(~(gaps <= allowed).reshape(len(rows), -1), axis=1).sum())
         if differing > (len(rows) // 100 if action.choices else 0):  # Rounding may tip a near tie.
-            raise unlike_ours(
+            raise _unlike_ours(
                 f"with its weights, the actor gives other actions on {differing} of {len(rows)} "
                 "observations. An actor ends in tanh or argmax, and clips normalised "
                 f"observations at ±{Normaliser.CLIP:g}"
@@ -162,7 +164,11 @@ class ServedActor:
         return layers
 
 
-def unlike_ours(reason: str) -> ActlineError:
+def _unlearnable(reason: str) -> ActlineError:
+    return ActlineError(f"cannot learn the served policy: {reason}", "served_policy")
+
+
+def _unlike_ours(reason: str) -> ActlineError:
     return ActlineError(
         f"cannot start from the served actor: {reason}. With --fresh-actor the learner trains a "
         "new one, and offers it only as a canary",
