@@ -11,11 +11,10 @@ from actline.errors import ActlineError
 from actline_trainer.config import Config
 
 
-def prepare_device(config: Config, pixels: bool) -> torch.device:
-    # Dense layers run on NumPy's threads and convolutions on torch's. Each pool spins while it
-    # waits, so only the one with the most work gets more than one thread.
-    threadpool_limits(1 if pixels else config.threads, user_api="blas")
-    torch.set_num_threads(config.threads if pixels else 1)
+def prepare_device(config: Config) -> torch.device:
+    # Thread pools spin while they wait, so NumPy's must not compete with torch's.
+    threadpool_limits(1, user_api="blas")
+    torch.set_num_threads(config.threads)
 
     if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")

@@ -1,7 +1,6 @@
 """An algorithm with its replay. It knows nothing of where transitions come from."""
 
 import copy
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,7 +30,7 @@ class Learner:
 
     def __init__(self, observations: Observations, actions: Actions, config: Config) -> None:
         self.observations, self.actions, self.config = observations, actions, config
-        self.device = prepare_device(config, observations.pixels)
+        self.device = prepare_device(config)
         torch.manual_seed(config.seed)
         algorithm = DQN if config.algo == "dqn" else TD3
         self.algorithm = algorithm(observations, actions.size, config, self.device)
@@ -50,8 +49,9 @@ class Learner:
         self._normaliser = scaler if isinstance(scaler, Normaliser) else None
         self.actor: Actor = self.algorithm.actor
         """The actor to explore with."""
-        if self.device.type == "cuda" and not observations.pixels:
-            # One row of a small network is done sooner than a trip to the GPU.
+        # One row of a small network is done sooner than a trip to the GPU.
+        self._acts_on_copy = self.device.type == "cuda" and not observations.pixels
+        if self._acts_on_copy:
             self.actor = copy.deepcopy(self.actor).cpu()
 
     def observe(self, obs: Array, episodes_ended: int) -> None:
@@ -90,7 +90,7 @@ class Learner:
             for _ in range(count):
                 self.updates += 1
                 self.report |= self._next_update()()
-        if not math.isfinite(self.report["critic_loss"].sum()):
+        if not np.isfinite(self.report["critic_loss"].tolist()).all():
             raise self.diverged("the loss")
         self._copy_actor()
 
@@ -141,7 +141,7 @@ class Learner:
         return scaled
 
     def _copy_actor(self) -> None:
-        if self.actor is not self.algorithm.actor:
+        if self._acts_on_copy:
             self.actor.load_state_dict(self.algorithm.actor.state_dict())
 
     def state(self) -> dict[str, Any]:

@@ -29,6 +29,7 @@ UFUNCS = {
     aten.mul.Tensor: np.multiply,
     aten.div.Tensor: np.divide,
     aten.div.Scalar: np.divide,
+    aten.reciprocal.default: np.reciprocal,
     aten.remainder.Tensor: np.remainder,
     aten.remainder.Scalar: np.remainder,
 }
@@ -113,7 +114,9 @@ def is_small_and_uniform(out: Tensor, args: Any) -> bool:
 def product(out: Tensor, a: Tensor, b: Tensor) -> Kernel:
     if a.shape[-1] == 1:
         return partial(torch.mul, a, b, out=out)
-    # NumPy's BLAS is several times faster than torch's on narrow matrices, and as fast on others.
+    if torch.get_num_threads() > 1 and min(*a.shape[1:], b.shape[2]) >= 16:
+        return partial(torch.bmm, a, b, out=out)
+    # On one thread, NumPy's BLAS is as fast as torch's, and several times faster on narrow matrices.
     return partial(np.matmul, a.numpy(), b.numpy(), out.numpy())
 
 

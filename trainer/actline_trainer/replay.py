@@ -105,7 +105,7 @@ class Replay:
     def flush(self) -> None:
         """Make all that has been added available to `draw`."""
         self._write()
-        self._window.copy_(torch.tensor([self._dropped, len(self)]))
+        self._window.copy_(torch.from_numpy(np.array([self._dropped, len(self)])))
         dropped, count = self._flushed
         self._flushed = self._dropped, self.transitions.count
         if self.priorities is not None:
