@@ -29,8 +29,9 @@ def kills(report) -> None:
     acknowledged, checked, seeds = {}, set(), itertools.count()
     lost = damaged = unacknowledged = 0
     moments = random.Random(0)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         server = Server(folder, "--keep-versions", 10**6)
+        stack.callback(server.stop)
         routes = Routes(server, "default")
         for _ in range(KILLS):
             killer = threading.Timer(moments.uniform(0, 0.15), server.process.kill)
@@ -52,7 +53,6 @@ def kills(report) -> None:
                 damaged += sha256(onnx).hexdigest() != stored[version]
                 unacknowledged += version not in acknowledged
             checked |= stored.keys()
-        server.stop()
     print(f"\n### {KILLS} kills during {len(acknowledged):,} acknowledged pushes\n")
     print(f"- versions that were stored whole, with the kill before the reply: {unacknowledged}")
     report.target("acknowledged versions lost", lost, "<=", 0)

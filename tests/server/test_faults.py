@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -166,3 +167,14 @@ def test_connections_that_wait_together_are_accepted_in_one_turn(routes):
             routes.server.process.send_signal(signal.SIGCONT)
         assert [wire.reply()[0] for wire in wires] == [200] * 30
     assert metric(routes.server, "actline_batch_rows_count", policy=routes.name) <= 3
+
+
+def test_a_server_that_was_suspended_takes_a_push_at_once(wary):
+    body = json.dumps(shifted(1)).encode()
+    with Wire(wary.server.port) as wire:
+        wary.server.http.get("/healthz")
+        wary.server.process.send_signal(signal.SIGSTOP)
+        wire.send(wary.request_bytes(body).replace(b"/act", b"/weights", 1))
+        time.sleep(5.5)
+        wary.server.process.send_signal(signal.SIGCONT)
+        assert wire.reply()[0] == 200

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import threading
@@ -49,6 +50,7 @@ class Fleet:
         self._max_staleness = settings.max_staleness_seconds
         self._others: dict[Replica, Sighting] = {}
         self._failure: str | None = None
+        self._unanswered_since = math.inf
         self._in_touch_since = self._synced = monotonic()
         self._roll_called = self._checked_in = 0.0
         self._announced = 0
@@ -74,7 +76,8 @@ class Fleet:
 
     @property
     def is_in_touch(self) -> bool:
-        return self._failure is None and self.staleness < _SILENCE_SECONDS
+        """Not by staleness: a process that was suspended has not lost the store."""
+        return self._failure is None and monotonic() - self._unanswered_since < _SILENCE_SECONDS
 
     def describe_store(self) -> dict[str, Any]:
         in_touch = self.is_in_touch
@@ -148,12 +151,14 @@ class Fleet:
         while not self._stopping.wait(
             _POLL_SECONDS if self._others and not self._failure else _ROLL_CALL_SECONDS
         ):
+            self._unanswered_since = monotonic()
             try:
                 self._poll()
             except Exception as error:
                 if self._failure is None:
                     log("lost the store; serving what is loaded", logging.ERROR, cause=str(error))
                 self._failure = str(error)
+            self._unanswered_since = math.inf
 
     def _poll(self) -> None:
         # An answer that a broken network held back is only as fresh as the question.
