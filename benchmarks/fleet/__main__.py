@@ -107,7 +107,7 @@ def canary() -> None:
 
 @app.command
 def improve(seed: int = 0) -> None:
-    """A second learner takes over a half-trained Pendulum policy, and pushes only canaries."""
+    """A second learner takes over a barely trained Pendulum policy, and pushes only canaries."""
     env, _, goal = TASKS["pendulum"]
     with new_fleet(env) as fleet:
         start_collectors(fleet, seed)

@@ -53,6 +53,8 @@ class FleetLoop(Loop):
         is_served = self.publisher.served_policy(ours.interface) is not None
         if actor:
             actor.check(self.learner, ours)
+        if is_served and (earlier := self._standing().episodes):
+            self._last_episode = earlier[-1]["finished"]
         self.directory.write_summary(self.summary)
         self.directory.write_config(self.config)
         if not resume:
