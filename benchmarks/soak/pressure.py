@@ -79,6 +79,7 @@ def crowd(report) -> None:
     os.sched_setaffinity(0, {servers.CLIENT_CORE})
     model = models.actor()
     with servers.actline(model) as server, ExitStack() as stack:
+        ours = _connections(server)  # The one that asked whether the server was ready.
         good = load.hammer(server, model, load.as_json, 1, 64)
         one, many = (request_bytes(server, load.as_json(model.observations(n))) for n in (1, 1000))
         timings = {"actline, alone": [good(report.seconds)]}
@@ -104,7 +105,7 @@ def crowd(report) -> None:
         report.table(title, timings)
         print(f"- resident MB: {before:.0f} alone, {after:.0f} in the crowd")
         start = time.perf_counter()
-        while (left := _connections(server)) > 5000 and time.perf_counter() - start < 60:
+        while (left := _connections(server) - ours) > 5000 and time.perf_counter() - start < 60:
             time.sleep(1)
         print(f"- connections open {time.perf_counter() - start:.0f} s later: {left:,}")
     report.target("stalled or deaf ones kept, or idle ones dropped", abs(left - 5000), "<=", 0)
