@@ -9,6 +9,7 @@ from pydantic import Field
 
 from actline.errors import ActlineError
 from actline.server.access import Role
+from actline.server.changes import Json
 from actline.server.routes.act import BINARY
 from actline.server.routes.common import (
     Admin,
@@ -30,7 +31,6 @@ from actline.wire.messages import ActRequest
 
 router = APIRouter(tags=["experience"])
 
-Json = dict[str, Any]
 
 _EXAMPLE = {
     "chunk_id": "9f1c-0",

@@ -1,11 +1,12 @@
 """Changing which version answers. Each reply is the rollout as every worker now serves it."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field, model_validator
 
+from actline.server.changes import Json
 from actline.server.routes.common import (
     Admin,
     Body,
@@ -20,7 +21,6 @@ from actline.store.rollout import CanaryRule, Rollout, Trial
 
 router = APIRouter(tags=["rollouts"])
 
-Json = dict[str, Any]
 Label = Annotated[str, Path(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,63}$")]
 
 

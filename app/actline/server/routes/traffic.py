@@ -1,17 +1,15 @@
 """What the replicas have seen of a policy's live requests, taken together."""
 
-from typing import Any
 
 from fastapi import APIRouter, Request
 
 from actline.errors import ActlineError
+from actline.server.changes import Json
 from actline.server.metrics import LATENCY, quantile
 from actline.server.routes.common import Admin, policy_of, service_of
 from actline.server.traffic import ShadowReport
 
 router = APIRouter(tags=["traffic"])
-
-Json = dict[str, Any]
 
 
 @router.get("/traffic")
