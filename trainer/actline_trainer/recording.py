@@ -1,6 +1,6 @@
 """Record a function's tensor operations once, then replay them without Python or autograd.
 
-An update is some 300 small operations, and deciding on them costs more than most of them do. So
+An update is hundreds of small operations, and deciding on them costs more than most of them do. So
 the algorithms are plain PyTorch, and their speed comes from here: a CUDA graph on a GPU, and its
 like on a CPU. Either way the function must do the same thing on every call and read only tensors
 that stay in place, and each result is overwritten by the next.
