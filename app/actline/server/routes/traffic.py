@@ -1,6 +1,5 @@
 """What the replicas have seen of a policy's live requests, taken together."""
 
-
 from fastapi import APIRouter, Request
 
 from actline.errors import ActlineError
