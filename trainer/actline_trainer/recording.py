@@ -116,7 +116,7 @@ def product(out: Tensor, a: Tensor, b: Tensor) -> Kernel:
         return partial(torch.mul, a, b, out=out)
     if torch.get_num_threads() > 1 and min(*a.shape[1:], b.shape[2]) >= 16:
         return partial(torch.bmm, a, b, out=out)
-    # On one thread, NumPy's BLAS is as fast as torch's, and several times faster on narrow matrices.
+    # On one thread NumPy's BLAS matches torch's, and is several times faster on narrow matrices.
     return partial(np.matmul, a.numpy(), b.numpy(), out.numpy())
 
 
