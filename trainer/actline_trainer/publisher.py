@@ -54,17 +54,21 @@ class Publisher:
             self._newest, self._canary, self._pending = Upload(onnx, "onnx"), canary, True
             self._changed.notify_all()
 
+    def wait(self) -> None:
+        """Until no weights are on their way, or the timeout has passed."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._pending, self.timeout)
+
     def finish(self) -> None:
         """Wait until the server has the newest weights, or raise the reason why it has not."""
         if self._newest is None:
             return
         # Once more, in case the server has since lost its store.
         self.offer(self._newest.model, self._canary)
-        with self._changed:
-            self._changed.wait_for(lambda: not self._pending, self.timeout)
-            if self._pending or self._failure:
-                reason = self._failure or f"no answer in {self.timeout:g} s"
-                raise ActlineError(f"the final weights were not delivered: {reason}", "undelivered")
+        self.wait()
+        if self._pending or self._failure:
+            reason = self._failure or f"no answer in {self.timeout:g} s"
+            raise ActlineError(f"the final weights were not delivered: {reason}", "undelivered")
 
     def close(self) -> None:
         with self._changed:

@@ -65,6 +65,7 @@ class FleetLoop(Loop):
 
     def finish(self, stop: threading.Event) -> None:
         """Publish the final weights, or the run's best if the latest have fallen behind those."""
+        self.publisher.wait()  # Or a canary still on its way would be displaced by the next.
         standing = patiently(self._standing, stop, self.config.push_timeout)
         best = standing.past_best()
         if best and standing.next_push(self.learner.updates) == "live":
