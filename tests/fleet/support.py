@@ -97,14 +97,14 @@ class Fleet(closing):
         return json.loads([line for line in lines if line.startswith("{")][-1])
 
 
-def crash_each_in_turn(fleet, steps, *learner_flags):
+def crash_each_in_turn(fleet, steps, *learner_flags, collector_flags=()):
     """kill -9 the server, the learner and a collector while `steps` transitions are learned.
 
     Asserts that the store holds all that it acknowledged, and replay the store's rows, once each.
     """
     server, url = fleet.routes.server, url_of(fleet.routes)
-    fleet.collect("steady")
-    fleet.collect("crashing")
+    fleet.collect("steady", *collector_flags)
+    fleet.collect("crashing", *collector_flags)
     fleet.learn("--env", fleet.env, "--steps", steps, *learner_flags)
 
     fleet.until_learned(0.2 * steps)

@@ -35,7 +35,9 @@ def choosing(*columns):
 def test_it_learns_through_a_crash_of_each_process(serve, tmp_path):
     routes = Routes(serve())
     with Fleet(routes, tmp_path, toy("Copy")) as fleet:
-        crash_each_in_turn(fleet, 4000, *SMALL, "--checkpoint-every", 1250)
+        # With little noise and three pushes, whether so short a run learns is down to luck.
+        often = "--eval-every", 250, "--checkpoint-every", 1250
+        crash_each_in_turn(fleet, 4000, *SMALL, *often, collector_flags=("--noise", 0.4))
     assert evaluate_policy(toy("Copy"), {}, url_of(routes), range(50))["mean_return"] > -0.1
 
 
