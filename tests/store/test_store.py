@@ -1,11 +1,15 @@
 """The store itself, on SQLite and on PostgreSQL."""
 
+import fcntl
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from hashlib import sha256
+from pathlib import Path
 
+import psycopg
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import event, select, text
 
 from actline.errors import ActlineError
 from actline.policy.interface import Interface
@@ -15,6 +19,7 @@ from actline.store.database import Database
 from actline.store.edits import Candidate
 from actline.store.policies import PolicyStore
 from actline.store.rollout import Rollout
+from tests.support.programs import Postgres
 
 
 @pytest.fixture
@@ -55,6 +60,53 @@ def test_servers_that_start_together_make_one_schema(store_location):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(start, range(4))) == [1] * 4
+
+
+def test_a_sqlite_writer_shuts_out_other_processes_until_its_commit_returns(tmp_path):
+    def is_locked():
+        descriptor = os.open(tmp_path, os.O_RDONLY)
+        try:
+            return bool(fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+
+    seen = []
+    with closing(Database(str(tmp_path))) as database, database.transaction() as connection:
+        event.listen(connection, "after_cursor_execute", lambda *_: seen.append(is_locked()))
+    assert (seen, is_locked()) == ([True], False)
+
+
+@pytest.mark.parametrize(
+    ("setting", "default", "used"),
+    [
+        ("synchronous_commit", "off", "on"),
+        ("synchronous_commit", "remote_apply", "remote_apply"),
+        ("default_transaction_isolation", "serializable", "read committed"),
+        ("lock_timeout", "0", "30s"),
+        ("idle_in_transaction_session_timeout", "0", "20s"),
+        ("tcp_user_timeout", "0", "20000"),
+    ],
+)
+def test_postgresql_transactions_do_not_depend_on_defaults(postgres, setting, default, used):
+    url = f"{postgres.url('postgres')}?options=-c{setting}%3D{default}"
+    with closing(Database(url)) as database:
+        for _ in range(8):  # psycopg prepares a statement once it has run five times.
+            with database.transaction() as connection:
+                assert connection.scalar(text(f"SHOW {setting.removeprefix('default_')}")) == used
+
+
+def test_of_several_postgresql_hosts_a_standby_is_passed_over(postgres):
+    with closing(Postgres()) as standby:
+        with psycopg.connect(standby.url("postgres")) as connection:
+            (folder,) = connection.execute("SHOW data_directory").fetchone()
+        standby.crash()
+        Path(folder, "standby.signal").touch()
+        standby.start()
+        hosts = "&".join(f"host=127.0.0.1:{each.port}" for each in (standby, postgres))
+        with closing(Database(f"postgresql://actline@/postgres?{hosts}")) as database:
+            assert database.rows(text("SHOW port")) == [{"port": str(postgres.port)}]
 
 
 def test_a_push_that_fails_halfway_leaves_nothing(store, database):

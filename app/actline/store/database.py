@@ -1,10 +1,11 @@
 """Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
 
+import fcntl
 import os
 import sqlite3
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,16 @@ from actline.store import schema
 _MIGRATION_LOCK = 0x6163746C696E65  # "actline"
 _RESERVE_BYTES = 2**18
 _POSTGRES_DISK_FULL = "53100"
+# What a transaction relies on, whatever the server's defaults and the URL's options are: it sees
+# the commits that it waited for, it is synced, and a frozen or lost replica gives up its locks.
+_POSTGRES_BEGIN = """
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config('synchronous_commit', 'on', true)
+        WHERE current_setting('synchronous_commit') = 'off';
+    SET LOCAL lock_timeout = '30s';
+    SET LOCAL idle_in_transaction_session_timeout = '20s';
+    SET LOCAL tcp_user_timeout = '20s'
+"""
 
 
 class Database:
@@ -36,8 +47,7 @@ class Database:
         self._embedded = "://" not in location
         self._engine = _sqlite(Path(location)) if self._embedded else _postgres(location)
         self._reserve = Path(location, "reserve") if self._embedded else None
-        # SQLite's writers poll for their turn, so uploads could keep a rollback waiting.
-        self._turn = threading.Lock() if self._embedded else nullcontext()
+        self._turn = partial(_writers_turn, location) if self._embedded else nullcontext
 
     def migrate(self) -> None:
         with self.transaction() as connection:
@@ -67,8 +77,8 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """All or nothing, and on disk by the time the block ends."""
-        with self._turn, self.reading() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._embedded else "BEGIN")
+        with self._turn(), self.reading() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._embedded else _POSTGRES_BEGIN)
             yield connection
             connection.exec_driver_sql("COMMIT")
 
@@ -78,6 +88,25 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+@contextmanager
+def _writers_turn(directory: str) -> Iterator[None]:
+    """One writer at a time, among all threads and processes. SQLite's own lock falls short.
+
+    Its writers poll, so uploads could keep a rollback waiting. A commit's checkpoint runs outside
+    it, and before SQLite 3.51.3 a checkpoint that races another commit can lose data. And of two
+    connections that turn a new file to WAL together, one fails without waiting.
+    """
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except OSError as error:
+        raise ActlineError(f"The store failed: {error}", "store_unavailable", 503) from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -119,13 +148,14 @@ def _postgres(location: str) -> Engine:
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
         message = "The store must be a directory or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
         raise ActlineError(message, "bad_setting")
-    # A lost network or a frozen replica must end in an error, not in a wait without end.
-    timeouts = {
+    defaults = {
+        # A standby may lag, so it could miss a rollback.
+        "target_session_attrs": "primary",
+        # A lost network must end in an error, not in a wait without end.
         "connect_timeout": "3",
         "tcp_user_timeout": "5000",
         "keepalives_idle": "2",
         "keepalives_interval": "1",
-        "options": "-c lock_timeout=30s -c idle_in_transaction_session_timeout=20s",
     }
-    url = url.set(drivername="postgresql+psycopg", query=timeouts | dict(url.query))
+    url = url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query))
     return create_engine(url, connect_args={"autocommit": True}, pool_size=2, pool_timeout=5)
