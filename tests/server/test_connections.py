@@ -80,6 +80,18 @@ def test_expect_continue(echo, wire):
     assert wire.reply()[2]["actions"] == [1, 0]
 
 
+@pytest.mark.parametrize("together", [True, False])
+def test_an_offer_of_http2_is_declined_and_the_body_is_read(echo, wire, together):
+    for number, connection in enumerate(["Upgrade, HTTP2-Settings", "Upgrade, close"]):
+        request = echo.request_bytes(row(number), f"Connection: {connection}", "Upgrade: h2c")
+        cut = len(request) if together else request.index(b"{")
+        wire.send(request[:cut])
+        echo.server.http.get("/healthz")
+        wire.send(request[cut:])
+        assert wire.reply()[2]["actions"] == [number, 0]
+    assert wire.is_closed()
+
+
 def test_chunked_bodies(echo):
     assert echo.post(content=iter([b'{"obs": [1,', b" 2, 3]}"])).json()["actions"] == [1, 2]
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sized
 from time import monotonic
 
+import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -43,14 +44,11 @@ class Connection(HttpToolsProtocol):
         self._watchdog.cancel()
         super().connection_lost(exc)
 
-    def handle_websocket_upgrade(self) -> None:
-        self._watchdog.cancel()
-        super().handle_websocket_upgrade()
-
     def data_received(self, data: bytes) -> None:
         # The parser keeps an unfinished header to itself, so count what goes in unreported.
         self._unparsed += len(data)
-        super().data_received(data)
+        while data:
+            data = self._parse(data)
         if self._unparsed > self.service.settings.max_header_bytes:
             self._refuse_head()
 
@@ -89,14 +87,42 @@ class Connection(HttpToolsProtocol):
     def timeout_keep_alive_handler(self) -> None:
         """The watchdog does this, at no cost per request."""
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(ActlineError("The request is not valid HTTP/1.1", "bad_http", 400))
-
     def is_receiving(self) -> bool:
         return self.is_parsing and not self.flow.read_paused
 
     def is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what must be parsed again."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self._refuse(ActlineError("The request is not valid HTTP/1.1", "bad_http", 400))
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._takes_no_more or not self._should_upgrade():
+                return b""
+            if self._get_upgrade() != b"websocket":
+                return self._decline_upgrade() + data[upgrade.args[0] :]
+            self._watchdog.cancel()
+            self.handle_websocket_upgrade()
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """uvicorn then leaves the request to `_parse`, whichever protocol it offers."""
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def _decline_upgrade(self) -> bytes:
+        """The head without its offer, behind which the parser would skip the body.
+
+        Java's client and `curl --http2` offer HTTP/2 in this way.
+        """
+        version = self.parser.get_http_version().encode()
+        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's has.
+        return b"\r\n".join([*lines, b"", b""])
 
     def _refuse_head(self) -> None:
         message = f"The headers are larger than {self.service.settings.max_header_bytes} bytes"
