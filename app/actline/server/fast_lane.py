@@ -7,6 +7,7 @@ This is the hottest code in the server: each call added here costs about 1% of i
 import asyncio
 from time import monotonic
 
+from actline.server.budget import SMALL_BODY
 from actline.server.connection import Connection, serialise
 from actline.server.lanes import Lane, lanes_of
 from actline.wire.messages import ActRequest, Answer
@@ -44,6 +45,11 @@ class FastLane(Connection):
             self._act(lane, body, now)
         else:
             self._begin(data, now)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._parts = []
+        self.service.act_bodies.release(self)
+        super().connection_lost(exc)
 
     def pause_writing(self) -> None:
         self._is_clear = False
@@ -112,16 +118,15 @@ class FastLane(Connection):
     def _begin(self, data: bytes, arrived: float) -> None:
         """Start a request that may be for uvicorn, incomplete, or followed by others."""
         head, gap, body = data.partition(b"\r\n\r\n")
-        self._lane = self._lanes[head] if gap else None
-        if self._lane is None:
-            super().data_received(data)
-        else:
-            self.active_at, self._began, self._missing = (
-                monotonic(),
-                arrived,
-                self._lane.body_length,
-            )
+        lane = self._lanes[head] if gap else None
+        if lane and (
+            lane.body_length <= SMALL_BODY or self.service.act_bodies.hold(self, lane.body_length)
+        ):
+            self._lane, self._missing = lane, lane.body_length
+            self.active_at, self._began = monotonic(), arrived
             self._read_body(body)
+        else:
+            super().data_received(data)
 
     def _read_body(self, data: bytes) -> None:
         part, rest = data[: self._missing], data[self._missing :]
@@ -131,6 +136,8 @@ class FastLane(Connection):
             self._set_aside(rest)
         if self._lane and not self._missing:
             body, self._parts = b"".join(self._parts), []
+            if self._lane.body_length > SMALL_BODY:
+                self.service.act_bodies.release(self)
             self._act(self._lane, body, self._began)
 
     def _set_aside(self, data: bytes) -> None:

@@ -21,12 +21,21 @@ from actline.server.fast_lane import FastLane
 from actline.server.logs import log, log_config
 from actline.server.settings import Settings
 from actline.server.tokens import Tokens, resolve_tokens, token_file
+from actline.server.websocket import WebSocketConnection
 from actline.store.database import Database
 from actline.store.policies import PolicyStore
 from actline.store.replicas import ReplicaStore
 
 _FINISH_SECONDS = 8
 _ACCEPTS_IN_A_TURN = 32
+
+
+class _Supervisor(Multiprocess):
+    def join_all(self) -> None:
+        """While any copy of the socket is open, robots connect to it and wait for nobody."""
+        for listener in self.sockets:
+            listener.close()
+        super().join_all()
 
 
 def run(settings: Settings, upload: Upload | None = None, force: bool = False) -> None:
@@ -45,9 +54,10 @@ def run(settings: Settings, upload: Upload | None = None, force: bool = False) -
         # libuv accepts one connection from a socket in each turn of the loop, and under load a
         # turn is long: without copies, a fleet that reconnects would wait for seconds.
         listeners = [stack.enter_context(listener.dup()) for _ in range(_ACCEPTS_IN_A_TURN)]
+        listener.close()  # uvicorn closes the copies to stop new connections.
         log("starting", url=url, workers=settings.workers)
         if settings.workers > 1:
-            supervisor = Multiprocess(config, listeners)
+            supervisor = _Supervisor(config, listeners)
             supervisor.run()
             if any(
                 worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes
@@ -69,7 +79,7 @@ def _uvicorn_config(
         factory=True,
         http=FastLane,
         loop="uvloop",
-        ws="websockets-sansio",
+        ws=WebSocketConnection,
         ws_max_size=settings.max_act_bytes,
         ws_per_message_deflate=False,
         lifespan="on",

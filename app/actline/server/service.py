@@ -16,6 +16,7 @@ from actline.errors import ActlineError
 from actline.server.access import Access
 from actline.server.acting import ActPath
 from actline.server.batcher import Resources
+from actline.server.budget import Budget
 from actline.server.catalog import Catalog
 from actline.server.changes import Changes
 from actline.server.fleet import Fleet
@@ -44,6 +45,9 @@ class Service:
         self.settings = settings
         self.access = Access(tokens, settings.public_act)
         self.metrics = Metrics(shared)
+        # Apart, so that a backlog of uploads refuses no action.
+        self.act_bodies = Budget(settings.max_receiving_bytes)
+        self.experience_bodies = Budget(settings.max_receiving_bytes)
         self.database = Database(settings.store)
         self.store = PolicyStore(self.database, settings.keep_versions)
         self.experience = ExperienceStore(self.database, settings.keep_experience_bytes)

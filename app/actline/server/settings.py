@@ -47,6 +47,8 @@ class Settings(BaseModel):
     """The largest push."""
     max_experience_bytes: PositiveInt = 16 * 2**20
     """The largest chunk of experience."""
+    max_receiving_bytes: PositiveInt = 256 * 2**20
+    """A worker's room for large act requests that are arriving. Experience has as much again."""
     max_header_bytes: PositiveInt = 64 * 2**10
     """The largest request head."""
     max_queue_ms: PositiveFloat = 500

@@ -9,8 +9,8 @@ from actline.server.batcher import Batcher
 from actline.server.routes.common import (
     documented_body,
     headers_of,
+    held_body,
     policy_of,
-    read_body,
     require,
     respond,
     service_of,
@@ -64,9 +64,9 @@ async def describe(request: Request) -> dict[str, Any]:
 async def answer(request: Request, exchange: Exchange) -> Response:
     """The ordinary way through the act path, for what the fast lane leaves to FastAPI."""
     service = service_of(request)
-    body = await read_body(request, service.settings.max_act_bytes)
-    decoded = service.acts.decoder(exchange, len(body))(body)
-    outcome = await service.acts.act(exchange.policy, decoded, request.state.arrived)
+    async with held_body(request, service.settings.max_act_bytes, service.act_bodies) as body:
+        decoded = service.acts.decoder(exchange, len(body))(body)
+        outcome = await service.acts.act(exchange.policy, decoded, request.state.arrived)
     return respond(exchange.encode(decoded, outcome))
 
 

@@ -1,6 +1,7 @@
 """What every route needs: the service, the policy's name, the caller's role and a bounded body."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from actline.errors import ActlineError, explain
 from actline.server.access import Role
+from actline.server.budget import SMALL_BODY, Budget
 from actline.server.connection import header_map
 from actline.server.service import Service
 from actline.store.rollout import DEFAULT_POLICY
@@ -17,8 +19,6 @@ from actline.wire.http import Reply
 
 POLICY_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 Model = TypeVar("Model", bound=BaseModel)
-
-_SMALL_BODY = 2**16
 
 
 class Body(BaseModel):
@@ -54,28 +54,42 @@ async def _admin(request: Request) -> str:
 Admin = Annotated[str, Depends(_admin)]
 
 
-async def stream_body(request: Request, limit: int) -> AsyncGenerator[bytes]:
-    too_large = ActlineError(
-        f"The body is larger than the limit of {limit} bytes", "too_large", 413
-    )
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    size = 0
+async def stream_body(
+    request: Request, limit: int, budget: Budget | None = None
+) -> AsyncGenerator[bytes]:
+    def admit(size: int) -> None:
+        if size > limit:
+            message = f"The body is larger than the limit of {limit} bytes"
+            raise ActlineError(message, "too_large", 413)
+        if budget and not budget.hold(request, size):
+            raise budget.refusal()
+
+    size, declared = 0, int(request.headers.get("content-length", 0))
+    admit(declared)
     async for chunk in request.stream():
         size += len(chunk)
-        if size > limit:
-            raise too_large
+        if size > declared:
+            admit(size)
         yield chunk
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    return b"".join([chunk async for chunk in stream_body(request, limit)])
+async def _read_body(request: Request, limit: int, budget: Budget | None = None) -> bytes:
+    return b"".join([chunk async for chunk in stream_body(request, limit, budget)])
+
+
+@asynccontextmanager
+async def held_body(request: Request, limit: int, budget: Budget) -> AsyncIterator[bytes]:
+    """The body, which counts against `budget` until the block ends."""
+    try:
+        yield await _read_body(request, limit, budget)
+    finally:
+        budget.release(request)
 
 
 async def read_model(request: Request, model: type[Model]) -> Model:
     """FastAPI's own parsing would read a body of any size before the token is checked."""
     try:
-        return model.model_validate_json(await read_body(request, _SMALL_BODY))
+        return model.model_validate_json(await _read_body(request, SMALL_BODY))
     except ValidationError as error:
         raise ActlineError(explain(error), "bad_request") from None
 

@@ -16,8 +16,8 @@ from actline.server.routes.common import (
     Body,
     documented_body,
     headers_of,
+    held_body,
     policy_of,
-    read_body,
     read_model,
     require,
     service_of,
@@ -67,16 +67,17 @@ async def upload(request: Request) -> Response:
     service, policy = service_of(request), policy_of(request)
     service.fleet.require_store()
     interface = (await service.acts.batcher_for(policy, ActRequest(None))).policy.interface
-    body = await read_body(request, service.settings.max_experience_bytes)
     is_msgpack = media_type(headers_of(request)).endswith("msgpack")
 
-    def store() -> tuple[bool, Progress]:
+    def store(body: bytes) -> tuple[bool, Progress]:
         sent = _sent_chunk(msgpack.unpack(body) if is_msgpack else json.loads(body))
         chunk = check_chunk(sent, interface, service.settings.max_rows)
         _check_versions(service, policy, int(chunk.version.min()), int(chunk.version.max()))
         return service.experience.append(policy, str(sent.chunk_id), chunk)
 
-    is_new, progress = await asyncio.get_running_loop().run_in_executor(service.ingest, store)
+    loop, limit = asyncio.get_running_loop(), service.settings.max_experience_bytes
+    async with held_body(request, limit, service.experience_bodies) as body:
+        is_new, progress = await loop.run_in_executor(service.ingest, store, body)
     service.judge.look_again(policy)
     return Response(msgspec.json.encode(progress), 201 if is_new else 200, None, json.CONTENT_TYPE)
 

@@ -40,6 +40,7 @@ async def talk(socket: WebSocket) -> None:
             except ActlineError as error:
                 service.refuse(error)
                 await socket.send_text(f"{error.code}: {error}")
+            del frame  # It may be large, and the next may be long in coming.
 
 
 class _Conversation:
