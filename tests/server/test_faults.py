@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from tests.support.http import Routes, Wire, metric, refusal
-from tests.support.policies import from_text, mlp, shifted, slow
+from tests.support.policies import RAW, from_text, mlp, shifted, slow
+from tests.support.programs import accepts
 from tests.support.server import eventually
 
 
@@ -123,6 +124,16 @@ def test_a_deadline_is_answered_while_the_model_still_runs(sluggish):
     assert metric(slow_policy.server, "actline_batch_rows_count", policy=slow_policy.name) == runs
 
 
+def test_a_huge_request_leaves_no_memory_behind(sluggish):
+    routes = Routes(sluggish[0].server).serving(mlp([3, 512, 2]))
+    process = psutil.Process(routes.server.process.pid)
+    before = process.memory_info().rss
+    for _ in range(2):  # The hidden layer takes 134 MB.
+        reply = routes.post(content=bytes(12 * 2**16), headers=RAW | {"Actline-Rows": "65536"})
+        assert reply.status_code == 200
+    assert process.memory_info().rss - before < 60e6
+
+
 def test_the_excess_is_refused_when_the_queue_is_full(sluggish, lane):
     slow_policy = Routes(sluggish[0].server, sluggish[0].name, lane)
     with ExitStack() as stack:
@@ -153,6 +164,21 @@ def test_sigterm_drains_and_finishes_what_was_begun(serve):
         assert begun.reply()[0] == 200
     assert server.process.wait(30) == 0
     assert json.loads(server.log.splitlines()[-1])["event"] == "stopped"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_server_that_is_finishing_refuses_new_connections(serve, workers):
+    server = serve("--workers", workers)
+    routes = Routes(server, "default").serving(shifted(1))
+    request = routes.request_bytes({"obs": [0, 0, 0]})
+    with Wire(server.port) as begun:
+        begun.send(request + request[:-1])
+        begun.reply()
+        server.process.terminate()
+        eventually(lambda: not accepts(server.port))
+        begun.send(request[-1:])
+        assert begun.reply()[0] == 200
+    assert server.process.wait(30) == 0
 
 
 def test_connections_that_wait_together_are_accepted_in_one_turn(routes):

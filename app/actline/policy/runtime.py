@@ -14,6 +14,10 @@ from actline.policy.interface import MANIFEST_KEY, NO_ACTION, Array, Arrays, Man
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
+GIVE_MEMORY_BACK = onnxruntime.RunOptions()
+"""For a large run. Without it, a policy keeps the most memory that any run of it has needed."""
+GIVE_MEMORY_BACK.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+
 
 class Policy:
     """An immutable, loaded artifact. Any number of threads may run it at once."""
@@ -31,11 +35,11 @@ class Policy:
         # The Python wrapper around this call only repeats checks, and costs 2 µs a run.
         self._run = self._session._sess.run
 
-    def run(self, feeds: Arrays) -> Arrays:
+    def run(self, feeds: Arrays, options: Any = None) -> Arrays:
         """Map validated inputs and state, batch axis first, to actions and the next state."""
         try:
             if self._batchable or len(next(iter(feeds.values()))) == 1:
-                outputs = self._run(self._outputs, feeds, None)
+                outputs = self._run(self._outputs, feeds, options)
             else:
                 outputs = self._row_by_row(feeds)
         except Exception as error:  # onnxruntime's errors share no narrower base class.
