@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from actline.wire.kserve import InferExchange
 from tests.client import policies
 
 OBS = {"name": "obs", "shape": [1, 2], "datatype": "FP32"}
+HEADER_LENGTH = "Inference-Header-Content-Length"
 ROW = np.float32([[1, 2]])
 
 
@@ -50,7 +52,7 @@ def test_health_and_metadata(triton, auth):
     for model, version in ("absent", ""), ("default", "2"), ("default", "0"), ("default", "tag"):
         assert not triton.is_model_ready(model, version, **auth)
     metadata = triton.get_model_metadata("default", **auth)
-    assert metadata["versions"] == ["1"]
+    assert (metadata["versions"], metadata["platform"]) == (["1"], "onnx_onnxv1")
     assert metadata["inputs"] == [{"name": "obs", "datatype": "FP32", "shape": [-1, 2]}]
     assert metadata["outputs"] == [{"name": "actions", "datatype": "FP32", "shape": [-1, 2]}]
 
@@ -134,9 +136,19 @@ def test_the_client_reads_the_reason(triton, auth, obs, options, reason):
 @pytest.mark.parametrize("data", [[1, 2], [[1, 2]]])
 @pytest.mark.parametrize("chunked", [False, True])
 def test_plain_json_on_either_lane(guarded, data, chunked):
-    body = json.dumps({"inputs": [OBS | {"data": data}]}).encode()
+    tensor = OBS | {"data": data, "parameters": {"content_type": "np"}}
+    body = json.dumps({"inputs": [tensor]}).encode()
     reply = guarded.http.post("/v2/models/default/infer", content=iter([body]) if chunked else body)
     assert reply.json()["outputs"] == [OBS | {"name": "actions", "data": [2, 4]}]
+
+
+def test_a_raw_request_is_one_row(guarded):
+    post = partial(guarded.http.post, "/v2/models/default/infer")
+    reply = post(content=ROW.tobytes(), headers={HEADER_LENGTH: "0"})
+    length = int(reply.headers[HEADER_LENGTH])
+    result = InferenceServerClient.parse_response_body(reply.content, header_length=length)
+    assert_array_equal(result.as_numpy("actions"), 2 * ROW, strict=True)
+    assert post(content=ROW.tobytes() * 2, headers={HEADER_LENGTH: "0"}).status_code == 422
 
 
 @pytest.mark.parametrize(
@@ -146,6 +158,11 @@ def test_plain_json_on_either_lane(guarded, data, chunked):
         ([OBS | {"data": [1, 2, 3, 4]}], b""),
         ([OBS | {"data": ["1", "2"]}], b""),
         ([OBS | {"data": [1, None]}], b""),
+        ([OBS | {"data": [1, True]}], b""),
+        ([OBS | {"data": [[1, True]]}], b""),
+        ([OBS | {"data": [[1, 2], [3, 4]]}], b""),
+        ([OBS | {"data": [[1], [2]]}], b""),
+        ([OBS | {"data": [[1, [2]]]}], b""),
         ([OBS | {"data": [1, 2], "shape": [-1, 2]}], b""),
         ([OBS | {"data": [1, 2]}] * 2, b""),
         ([OBS | {"parameters": {"binary_data_size": 8}}], bytes(4)),
@@ -156,7 +173,7 @@ def test_plain_json_on_either_lane(guarded, data, chunked):
 )
 def test_tensors_that_do_not_add_up(guarded, inputs, binary):
     head = json.dumps({"inputs": inputs}).encode()
-    headers = {"Inference-Header-Content-Length": str(len(head))}
+    headers = {HEADER_LENGTH: str(len(head))}
     reply = guarded.http.post("/v2/models/default/infer", content=head + binary, headers=headers)
     assert (reply.status_code, reply.json()["code"]) == (400, "bad_request")
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from actline.errors import ActlineError
 from actline.policy.interface import MASK, Interface, Tensor
+from actline.policy.tensors import RawRows
 from actline.wire import json
 from actline.wire.http import RAW, Reply, header_lines
 from actline.wire.messages import ActRequest, Answer, Memory, Name
@@ -32,7 +33,7 @@ _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class _InputOptions(msgspec.Struct, forbid_unknown_fields=True):
+class _InputOptions(msgspec.Struct):
     binary_data_size: _Size | None = None
 
 
@@ -77,6 +78,9 @@ class _Request(ActRequest, kw_only=True, gc=False):
     infer: _Infer
 
 
+_BARE = _Infer([], parameters=_Options(binary_data_output=True))
+
+
 class InferExchange:
     """`POST /v2/models/{policy}/infer`, with or without a version."""
 
@@ -89,6 +93,8 @@ class InferExchange:
         self._json_length = None if length is None else int(length)
 
     def decode(self, body: bytes) -> ActRequest:
+        if self._json_length == 0:  # The extension's raw request: one row of the only input.
+            return _Request(RawRows(body, 1), version=self._version, infer=_BARE)
         head = body[: self._json_length]
         try:
             infer = _decode(head)
@@ -145,7 +151,7 @@ def metadata(model: str, versions: Iterable[int], interface: Interface) -> dict[
     return {
         "name": model,
         "versions": list(map(str, versions)),
-        "platform": "onnxruntime_onnx",
+        "platform": "onnx_onnxv1",
         "inputs": inputs + state,
         "outputs": actions + state,
     }
@@ -178,7 +184,8 @@ def _read_tensors(inputs: list[_Input], binary: memoryview) -> dict[str, Any]:
         try:
             tensors[tensor.name] = _read_tensor(tensor, binary[:size])
         except (ValueError, TypeError, OverflowError):
-            raise _bad(f"{tensor.name!r} must hold {prod(tensor.shape)} numbers") from None
+            message = f"{tensor.name!r} must hold {prod(tensor.shape)} numbers"
+            raise _bad(f"{message}, flat or nested as {tensor.shape}") from None
         binary = binary[size or 0 :]
     if binary:
         raise _bad(f"The last {len(binary)} bytes of the body belong to no input")
@@ -190,10 +197,16 @@ def _read_tensor(tensor: _Input, binary: memoryview) -> Any:
         # A BOOL is read as a byte, so that one which is neither 0 nor 1 gets refused.
         dtype = np.uint8 if tensor.datatype == "BOOL" else _DTYPES[tensor.datatype]
         return np.frombuffer(binary, dtype).reshape(tensor.shape)
-    if tensor.data and isinstance(tensor.data[0], list):
-        return tensor.data
+    values = tensor.data
+    if values and isinstance(values[0], list):
+        nested = np.array(values, object)
+        if list(nested.shape) != tensor.shape:
+            raise ValueError
+        values = nested.ravel().tolist()
+    if tensor.datatype != "BOOL" and bool in map(type, values):
+        raise TypeError
     # Unlike NumPy, `array` takes no string or null for a number.
-    numbers = array.array("q" if tensor.datatype == "INT64" else "d", tensor.data)
+    numbers = array.array("q" if tensor.datatype == "INT64" else "d", values)
     return np.asarray(numbers).reshape(tensor.shape)
 
 
