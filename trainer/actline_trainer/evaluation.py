@@ -99,13 +99,17 @@ def fit(env: Env, interface: dict[str, Any]) -> Env:
     space, (action, *others) = env.action_space, interface["actions"]
     fits = not others and np.prod(action["shape"]) == np.prod(space.shape or ())
     if isinstance(space, spaces.Discrete):
-        fits &= action["dtype"].startswith("int") and action["choices"] in (None, space.n)
+        fits &= action["dtype"].startswith("int")
+        fits &= not action["choices"] or (action["choices"], action["start"]) == (
+            space.n,
+            space.start,
+        )
     elif isinstance(space, spaces.Box):
         fits &= action["kind"] != "discrete"
     if not fits:
         raise ActlineError(
             f"the environment takes actions in {space}, but the policy gives "
-            + ", ".join(f"{x['kind']} {x['dtype']} {x['shape']}" for x in interface["actions"]),
+            + ", ".join(map(describe_action, interface["actions"])),
             "interface",
         )
     seen, wanted = env.observation_space, interface["inputs"][0]["shape"]
@@ -116,6 +120,11 @@ def fit(env: Env, interface: dict[str, Any]) -> Env:
             log.info("Stacking %d observations to fill the policy's input %s", count, wanted)
             return stack_frames(env, count)
     return env
+
+
+def describe_action(action: dict[str, Any]) -> str:
+    choices = f" of {action['choices']} choices from {action['start']}" if action["choices"] else ""
+    return f"{action['kind']} {action['dtype']} {action['shape']}{choices}"
 
 
 def open_video(path: Path, env: Env) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import signal
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,13 +22,42 @@ from actline_trainer.replay import Episode
 
 log = logging.getLogger(__name__)
 
+CLOSE_SECONDS = 30
+
 
 def make_copy(env_id: str, config: Config, index: int) -> Env:
     if multiprocessing.parent_process() and config.env_processes:
-        # Ctrl-C reaches the whole process group, and the trainer needs us for its checkpoint.
+        # Ctrl-C, systemd and Slurm signal every process, and the trainer needs us for a checkpoint.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: None)  # A simulator's children inherit SIG_IGN.
     env = stack_frames(make_env(env_id, config.env_kwargs), config.frame_stack)
     return Resumable(env, config.seed, index)
+
+
+class EnvProcesses(AsyncVectorEnv):
+    """Once a copy's process has died, Gymnasium's own `close` waits for ever on the others."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.parent_pipes, self.processes = [], []
+        try:
+            super().__init__(*args, **kwargs)
+        except BaseException:
+            self.close()
+            raise
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        pipes = [pipe for pipe in self.parent_pipes if pipe]
+        for pipe in pipes:
+            with suppress(OSError):
+                pipe.send(("close", None))
+        for index, process in enumerate(self.processes):
+            process.join(CLOSE_SECONDS)
+            process.kill()
+            process.join()
+            if process.exitcode:
+                log.error("Environment %d's process ended with status %d", index, process.exitcode)
+        for pipe in pipes:
+            pipe.close()
 
 
 class Simulators:
@@ -37,7 +67,7 @@ class Simulators:
         self.learner = learner
         self.config = config = learner.config
         copies = [partial(make_copy, env_id, config, index) for index in range(config.envs)]
-        vector_env = AsyncVectorEnv if config.env_processes else SyncVectorEnv
+        vector_env = EnvProcesses if config.env_processes else SyncVectorEnv
         # Resetting by hand keeps an episode's last observation apart from the next one's first.
         self.envs = vector_env(copies, copy=False, autoreset_mode=AutoresetMode.DISABLED)
         self.predict = Predictor(learner.actor, learner.observations.zeros(config.envs))

@@ -96,12 +96,13 @@ class RecordExperience(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """An action that `act` did not give is recorded as the work of no version."""
         if self._obs is None:
-            raise gym.error.ResetNeeded("call reset() before step()")
+            raise gym.error.ResetNeeded("call reset() before the first step() of each episode")
         taken = snapshot(action)
         version = self.client.version if msgpack.pack(taken) == self._advice else None
         obs, reward, terminated, truncated, info = self.env.step(self._in_space(action))
         self.recorder.record(self._obs, taken, reward, obs, terminated, truncated, version)
-        self._obs, self._advice = snapshot(obs), b""
+        # A step past the end would pass for a new episode, and its return would judge a version.
+        self._obs, self._advice = None if terminated or truncated else snapshot(obs), b""
         return obs, reward, terminated, truncated, info
 
     def close(self) -> None:
