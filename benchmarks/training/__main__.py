@@ -22,9 +22,9 @@ CONTENDERS = ("actline", "sbx", "stable_baselines3")
 
 # name: (environment, the first and last step timed, contenders). SBX has no TD3 for images.
 RATES = {
-    "td3": ("HalfCheetah-v5", 150, 650, CONTENDERS),
-    "dqn": ("CartPole-v1", 300, 2300, CONTENDERS),
-    "pixels": (REACH, 110, 170, ("actline", "stable_baselines3")),
+    "td3": ("HalfCheetah-v5", 200, 1700, CONTENDERS),
+    "dqn": ("CartPole-v1", 300, 5300, CONTENDERS),
+    "pixels": (REACH, 110, 260, ("actline", "stable_baselines3")),
 }
 # name: (environment, algorithm, steps)
 TASKS = {
@@ -34,6 +34,7 @@ TASKS = {
     "cartpole": ("CartPole-v1", "dqn", 50_000),
     "acrobot": ("Acrobot-v1", "dqn", 100_000),
     "halfcheetah": ("HalfCheetah-v5", "td3", 300_000),
+    "halfcheetah-1m": ("HalfCheetah-v5", "td3", 1_000_000),
     "hopper": ("Hopper-v5", "td3", 300_000),
     "reach": (REACH, "td3", 8000),
 }

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import torch
 
@@ -32,8 +34,9 @@ def trained(env_id, steps, **settings):
 
 
 def outputs(learner, obs):
+    actor = copy.deepcopy(learner.actor).eval()
     with torch.no_grad():
-        return learner.actor(learner.actor.scaler(torch.from_numpy(np.array(obs)))).numpy()
+        return actor(actor.scaler(torch.from_numpy(np.array(obs)))).numpy()
 
 
 def same_weights(first, second):

@@ -1,19 +1,23 @@
 """The speed below the algorithms changes nothing that plain PyTorch would compute."""
 
+import gc
+from functools import partial
+
 import pytest
 import torch
 
+from actline_trainer import kernels
 from actline_trainer import learner as learner_module
 from actline_trainer.config import Config
+from actline_trainer.export import Export
 from actline_trainer.networks import random_shift
 from actline_trainer.optimiser import Adam
+from actline_trainer.recording import CpuGraph, CudaGraph
 from tests.trainer.support import REACH, trained
 from tests.trainer.toys import toy
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -22,20 +26,75 @@ DEVICES = [
     [
         (toy("Copy"), {}),
         (toy("Counter"), {"layer_norm": True, "prioritised": True, "max_grad_norm": 0.1}),
+        (toy("Copy"), {"hidden": (256, 256), "batch_size": 128, "precision": "bfloat16"}),
         (toy("Choose"), {"algo": "dqn", "prioritised": True, "target_every": 3}),
         (REACH, {"batch_size": 2}),
         (toy("ChooseColour"), {"algo": "dqn", "encoder": "vgg", "batch_size": 2}),
     ],
-    ids=["td3", "td3 with options", "dqn", "nature", "vgg"],
+    ids=["td3", "td3 with options", "bfloat16", "dqn", "nature", "vgg"],
 )
 def test_replayed_updates_equal_eager_ones(env_id, settings, device, monkeypatch):
     settings |= {"device": device, "updates_per_step": 0.5, "critic_lr": 1e-5, "actor_lr": 1e-5}
+    # NumPy rounds products its own way, which can tip a ReLU; the next test covers those.
+    monkeypatch.setattr(kernels, "product", lambda out, a, b: partial(torch.bmm, a, b, out=out))
     replayed = trained(env_id, 80, **settings)[0].algorithm.state_dict()
     monkeypatch.setattr(learner_module, "recorded", lambda function, device: function)
     eager = trained(env_id, 80, **settings)[0].algorithm.state_dict()
     # Adam's moments are among these, so every gradient is compared with autograd's.
     for name, tensor in eager.items():
         assert (replayed[name] - tensor).norm() <= 1e-3 * tensor.norm(), name
+
+
+@pytest.mark.parametrize("inner", [1, 7, 256])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_each_way_to_multiply_gives_the_product(inner, transposed):
+    torch.manual_seed(0)
+    a = torch.randn(1, inner, 64).mT if transposed else torch.randn(1, 64, inner)
+    a, b, out = a.expand(2, -1, -1), torch.randn(2, inner, 5), torch.empty(2, 64, 5)
+    kernels.product(out, a, b)()
+    torch.testing.assert_close(out, a.bmm(b), atol=1e-4, rtol=1e-5)
+
+
+def test_temporaries_share_memory_but_results_and_inputs_keep_theirs():
+    x = torch.zeros(100)
+
+    def function():
+        first = x + 1
+        half = (first * 2)[:50]  # outlives its tensor, as a view
+        return first, ((first * 3 + 1) * 5)[50:] + half
+
+    graph = CpuGraph(function)
+    graph()
+    x.fill_(1)
+    first, second = graph()
+    assert (x.unique(), first.unique(), second.unique()) == (1, 2, 39)
+    outputs = {kernel.args[-1].ctypes.data for kernel in graph.kernels}
+    assert len(outputs) < len(graph.kernels)
+
+
+def test_weights_trained_in_bfloat16_export_with_a_float32_probe():
+    learner, _ = trained(REACH, 40, precision="bfloat16", batch_size=2)
+    frames = learner.actor.scaler(learner.replay.newest(2).obs)
+    export = Export(learner, "run", 0)
+    assert not torch.allclose(export.actor(frames), learner.actor(frames), atol=1e-5)
+    assert export.onnx()  # refused unless onnxruntime reproduces the probe
+
+
+@needs_gpu
+def test_an_earlier_runs_graphs_are_not_freed_during_a_capture():
+    earlier = trained(toy("Copy"), 80, device="cuda")
+    calls = torch.zeros((), device="cuda")
+
+    def count():
+        if torch.cuda.is_current_stream_capturing():
+            gc.collect()  # as Python may, at any allocation
+        calls.add_(1)
+
+    graph = CudaGraph(count)
+    del earlier
+    for _ in range(10):
+        graph()
+    assert calls == 10
 
 
 @pytest.mark.parametrize(

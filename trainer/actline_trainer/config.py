@@ -36,6 +36,8 @@ class Config(BaseModel):
     """cpu, cuda or cuda:N; auto takes CUDA where there is one."""
     threads: Size = 1
     """CPU threads for the networks."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the large products in training; auto takes bfloat16 on a CPU that has it."""
     eval_every: Count = 5000
     """Steps between evaluations; 0: only at the end."""
     eval_episodes: Size = 10

@@ -16,15 +16,28 @@ def prepare_device(config: Config) -> torch.device:
     threadpool_limits(1, user_api="blas")
     torch.set_num_threads(config.threads)
 
-    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+    if is_on_cpu(config):
         return torch.device("cpu")
     index = int(config.device.partition(":")[2] or 0)
     if index >= (found := torch.cuda.device_count()):
-        raise ActlineError(f"no device {config.device}: torch sees {found} CUDA devices", "device")
+        raise ActlineError(
+            f"no device {config.device}: torch sees {found} CUDA devices. Try --device auto",
+            "device",
+        )
     torch.cuda.set_device(index)
     torch.backends.cudnn.deterministic = True
     torch.backends.cuda.matmul.allow_tf32 = True
     return torch.device("cuda", index)
+
+
+def is_on_cpu(config: Config) -> bool:
+    return config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available())
+
+
+def uses_bfloat16(config: Config) -> bool:
+    if config.precision == "auto":
+        return is_on_cpu(config) and torch.cpu._is_avx512_bf16_supported()
+    return config.precision == "bfloat16"
 
 
 @contextmanager

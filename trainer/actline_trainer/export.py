@@ -33,7 +33,8 @@ class Export:
     """A snapshot of a learner's actor. Both its forms carry a probe computed by torch."""
 
     def __init__(self, learner: Learner, run: str, attempt: int) -> None:
-        self.actor, self.observations = copy.deepcopy(learner.actor).cpu(), learner.observations
+        self.actor = copy.deepcopy(learner.actor).cpu().eval()  # in float32, as it is served
+        self.observations = learner.observations
         actions, sample = learner.actions, learner.observations.zeros(1)
         if len(learner.replay):
             sample = learner.replay.newest(32).obs.cpu().numpy()

@@ -11,10 +11,13 @@ from torch.nn import functional
 from actline.errors import ActlineError
 from actline.policy.interface import Array
 from actline_trainer.config import Config
+from actline_trainer.devices import uses_bfloat16
 from actline_trainer.recording import recorded
 from actline_trainer.spaces import Observations
 
 SMALLEST_IMAGE = {"nature": 36, "vgg": 16}
+WORTH_CONVERTING = 2**23
+"""The multiplications from which a product gains more from bfloat16 than converting costs."""
 
 
 class Normaliser(nn.Module):
@@ -88,46 +91,61 @@ def convolutions(name: str, channels: int) -> list[nn.Module]:
     return layers
 
 
-def make_encoder(observations: Observations, config: Config) -> nn.Sequential:
+class Encoder(nn.Sequential):
     """Images become `config.features` numbers in [-1, 1]. Vectors are their own features."""
-    if not observations.pixels:
-        return nn.Sequential()
-    channels, height, width = observations.shape
-    if min(height, width) < (smallest := SMALLEST_IMAGE[config.encoder]):
-        raise ActlineError(
-            f"the {config.encoder} encoder needs images of at least {smallest}×{smallest} pixels, "
-            f"not {height}×{width}",
-            "observation_space",
-        )
-    encoder = nn.Sequential(*convolutions(config.encoder, channels), nn.Flatten())
-    size = encoder(torch.zeros(1, *observations.shape)).shape[1]
-    encoder.extend([nn.Linear(size, config.features), nn.LayerNorm(config.features), nn.Tanh()])
-    for layer in encoder:
-        if config.orthogonal_init and isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.orthogonal_(layer.weight, nn.init.calculate_gain("relu"))
-            assert layer.bias is not None
-            nn.init.zeros_(layer.bias)
-    return encoder
+
+    def __init__(self, observations: Observations, config: Config) -> None:
+        super().__init__()
+        self.reduced = uses_bfloat16(config)
+        # Reordering the images costs what it saves on the few convolutions of `nature`.
+        self.layout = torch.channels_last if config.encoder == "vgg" else torch.contiguous_format
+        if observations.pixels:
+            self._build(observations.shape, config)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not len(self):
+            return x
+        is_reduced = self.reduced and self.training
+        with torch.autocast(x.device.type, torch.bfloat16, is_reduced, cache_enabled=False):
+            x = x.contiguous(memory_format=self.layout)
+            for layer in self:
+                x = layer(x)
+        return x.float()
+
+    def _build(self, shape: tuple[int, ...], config: Config) -> None:
+        channels, height, width = shape
+        if min(height, width) < (smallest := SMALLEST_IMAGE[config.encoder]):
+            raise ActlineError(
+                f"the {config.encoder} encoder needs images of at least {smallest}×{smallest} "
+                f"pixels, not {height}×{width}",
+                "observation_space",
+            )
+        self.extend([*convolutions(config.encoder, channels), nn.Flatten()])
+        size = self(torch.zeros(1, *shape)).shape[1]
+        self.extend([nn.Linear(size, config.features), nn.LayerNorm(config.features), nn.Tanh()])
+        for layer in self:
+            if config.orthogonal_init and isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.orthogonal_(layer.weight, nn.init.calculate_gain("relu"))
+                assert layer.bias is not None
+                nn.init.zeros_(layer.bias)
 
 
 class MLP(nn.Module):
     """`members` independent ReLU networks of one shape, computed together."""
 
     def __init__(
-        self,
-        sizes: Sequence[int],
-        members: int = 1,
-        layer_norm: bool = False,
-        orthogonal: bool = False,
+        self, sizes: Sequence[int], config: Config, members: int = 1, layer_norm: bool = False
     ) -> None:
         super().__init__()
         self.layer_norm = layer_norm
+        # Inputs and outputs keep their precision: bfloat16 would round a Q of 1,000 by up to 2.
+        self.reduced_layers = range(1, len(sizes) - 2) if uses_bfloat16(config) else ()
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in pairwise(sizes):
             bound = inputs**-0.5
             weight = torch.empty(members, inputs, outputs).uniform_(-bound, bound)
             bias = torch.empty(members, 1, outputs).uniform_(-bound, bound)
-            if orthogonal:
+            if config.orthogonal_init:
                 bias.zero_()
                 for member in weight:
                     nn.init.orthogonal_(member)
@@ -141,7 +159,10 @@ class MLP(nn.Module):
                 weight, bias = weight[:members], bias[:members]
             if layer:
                 x = (functional.layer_norm(x, x.shape[2:]) if self.layer_norm else x).relu_()
-            x = x.expand(len(weight), -1, -1).bmm(weight).add_(bias)
+            is_large = x[0].numel() * weight.shape[2] >= WORTH_CONVERTING
+            if self.training and layer in self.reduced_layers and is_large:
+                x, weight = x.bfloat16(), weight.bfloat16()
+            x = x.expand(len(weight), -1, -1).bmm(weight).float().add_(bias)
         return x
 
 
@@ -155,10 +176,10 @@ class Actor(nn.Module):
             self.scaler = PixelScaler()
         elif config.normalise:
             self.scaler = Normaliser(observations.shape[0])
-        self.encoder = make_encoder(observations, config)
+        self.encoder = Encoder(observations, config)
         self.features = config.features if observations.pixels else observations.shape[0]
         sizes = (self.features, *config.hidden, outputs)
-        self.head = MLP(sizes, orthogonal=config.orthogonal_init)
+        self.head = MLP(sizes, config)
 
     def forward(self, scaled_obs: Tensor) -> Tensor:
         outputs: Tensor = self.head(self.encoder(scaled_obs)[None]).squeeze(0)

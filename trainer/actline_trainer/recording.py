@@ -6,33 +6,19 @@ like on a CPU. Either way the function must do the same thing on every call and 
 that stay in place, and each result is overwritten by the next.
 """
 
+import gc
+from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-Result = TypeVar("Result")
-Kernel = Callable[[], object]
-aten = torch.ops.aten
+from actline_trainer.kernels import Kernel, Operation, aten, kernel_for
 
-TENSOR_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
-# NumPy starts these in a quarter of torch's time, and IEEE 754 leaves them no room to differ.
-UFUNCS = {
-    aten.add.Tensor: np.add,
-    aten.add_.Tensor: np.add,
-    aten.sub.Tensor: np.subtract,
-    aten.mul.Tensor: np.multiply,
-    aten.div.Tensor: np.divide,
-    aten.div.Scalar: np.divide,
-    aten.reciprocal.default: np.reciprocal,
-    aten.remainder.Tensor: np.remainder,
-    aten.remainder.Scalar: np.remainder,
-}
+Result = TypeVar("Result")
 
 
 def recorded(function: Callable[[], Result], device: torch.device) -> Callable[[], Result]:
@@ -52,6 +38,7 @@ class CudaGraph(Generic[Result]):
         if self.calls <= self.WARM_UP_CALLS:
             return self.function()
         if self.calls == self.WARM_UP_CALLS + 1:
+            gc.collect()  # freeing an earlier run's graph during a capture would ruin it
             with torch.cuda.graph(self.graph):
                 self.result = self.function()
         self.graph.replay()
@@ -67,7 +54,8 @@ class CpuGraph(Generic[Result]):
         if self.kernels is None:
             with Recorder() as recorder:
                 self.result = self.function()
-            self.kernels = recorder.kernels
+            reuse_memory(recorder.operations, self.result)
+            self.kernels = [kernel_for(operation) for operation in recorder.operations]
         else:
             with torch.inference_mode():
                 for kernel in self.kernels:
@@ -76,14 +64,11 @@ class CpuGraph(Generic[Result]):
 
 
 class Recorder(TorchDispatchMode):
-    """Runs each operation, backward passes included, and keeps a way to redo it in the same memory.
-
-    As nothing moves, every view stays true and needs no kernel.
-    """
+    """Runs and notes each operation, backward passes included. A view stays true by itself."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.kernels: list[Kernel] = []
+        self.operations: list[Operation] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -93,57 +78,36 @@ class Recorder(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
             return result
-        args, kwargs, out = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
+        operation = tree_map_only(Tensor, Tensor.detach, Operation(op, args, kwargs or {}, result))
+        self.operations.append(operation)
         if op is aten.bmm.default:
-            self.kernels.append(product(out, *args))
-            self.kernels[-1]()  # so that this call has the bits of later ones
-        elif op in UFUNCS and not kwargs and is_small_and_uniform(out, args):
-            arrays = tree_map_only(Tensor, Tensor.numpy, (*args, out))
-            self.kernels.append(partial(UFUNCS[op], *arrays))
-        elif op._schema.is_mutable:
-            self.kernels.append(partial(op._op, *args, **kwargs))
-        else:
-            self.kernels.append(writing_to(out, op, args, kwargs))
+            kernel_for(operation)()  # so that this call has the bits of later ones
         return result
 
 
-def is_small_and_uniform(out: Tensor, args: Any) -> bool:
-    return out.numel() <= 2048 and all(x.dtype == out.dtype for x in args if isinstance(x, Tensor))
+def reuse_memory(operations: list[Operation], result: object) -> None:
+    """Move each temporary into the memory of the last one to fall out of use: it is in cache."""
+    last_use = {home(x): index for index, each in enumerate(operations) for x in tensors(each)}
+    kept = {home(x) for x in tensors(result)}
+    moved: dict[int, UntypedStorage] = {}
+    spare: dict[int, list[UntypedStorage]] = defaultdict(list)
+    for index, operation in enumerate(operations):
+        for x in () if operation.op._schema.is_mutable else tensors(operation.out):
+            if home(x) not in kept:
+                fitting = spare[x.untyped_storage().nbytes()]
+                moved[home(x)] = fitting.pop() if fitting else x.untyped_storage()
+        temporaries = [(x, home(x)) for x in tensors(operation) if home(x) in moved]
+        for x, old in temporaries:
+            x.set_(moved[old], x.storage_offset(), x.shape, x.stride())
+        for _, old in temporaries:
+            if last_use[old] == index and old in moved:
+                spare[moved[old].nbytes()].append(moved.pop(old))
 
 
-def product(out: Tensor, a: Tensor, b: Tensor) -> Kernel:
-    if a.shape[-1] == 1:
-        return partial(torch.mul, a, b, out=out)
-    if torch.get_num_threads() > 1 and min(*a.shape[1:], b.shape[2]) >= 16:
-        return partial(torch.bmm, a, b, out=out)
-    # On one thread NumPy's BLAS matches torch's, and is several times faster on narrow matrices.
-    return partial(np.matmul, a.numpy(), b.numpy(), out.numpy())
+def tensors(tree: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.numel()]
 
 
-def writing_to(out: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Kernel:
-    """The form of `op` that takes its output as an argument, or else `op` and a copy."""
-    for name in op.overloadpacket.overloads():
-        variant = getattr(op.overloadpacket, name)
-        outputs = [argument.name for argument in variant._schema.arguments if argument.is_out]
-        if len(outputs) == 1 and inputs_of(variant) == inputs_of(op):
-            accepted = {argument.name for argument in variant._schema.arguments}
-            options = {key: value for key, value in kwargs.items() if key in accepted}
-            return partial(variant._op, *args, **options, **{outputs[0]: out})
-
-    targets = tree_leaves(out)
-
-    def compute_and_copy() -> None:
-        results = op(*args, **kwargs)
-        for target, result in zip(targets, tree_leaves(results), strict=True):
-            if target is not None:
-                target.copy_(result)
-
-    return compute_and_copy
-
-
-def inputs_of(op: Any) -> list[tuple[str, str]]:
-    return [
-        (argument.name, str(argument.type))
-        for argument in op._schema.arguments
-        if not argument.is_out and argument.name not in TENSOR_OPTIONS
-    ]
+def home(tensor: Tensor) -> int:
+    """The same for a tensor and all of its views."""
+    return tensor.untyped_storage().data_ptr()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actline_trainer.config import Config
-from actline_trainer.networks import MLP, Actor, make_encoder
+from actline_trainer.networks import MLP, Actor, Encoder
 from actline_trainer.optimiser import Adam, Target
 from actline_trainer.replay import Batch
 from actline_trainer.spaces import Observations
@@ -17,10 +17,10 @@ class ActorCritic(nn.Module):
         self.actor = Actor(observations, actions, config)
         self.shared = config.shared_encoder or not observations.pixels
         self.critic_encoders = nn.ModuleList(
-            make_encoder(observations, config) for _ in range(0 if self.shared else config.critics)
+            Encoder(observations, config) for _ in range(0 if self.shared else config.critics)
         )
         sizes = (self.actor.features + actions, *config.hidden, 1)
-        self.critics = MLP(sizes, config.critics, config.layer_norm, config.orthogonal_init)
+        self.critics = MLP(sizes, config, config.critics, config.layer_norm)
 
     def actor_parameters(self) -> list[nn.Parameter]:
         return list((self.actor.head if self.shared else self.actor).parameters())
