@@ -41,17 +41,6 @@ def footprint(report: Report) -> None:
     report.target("CPU % when idle", 100 * idle, "<", 1)
 
 
-def robots(report: Report) -> None:
-    """How many robots at about 50 Hz one core carries. Each has a connection of its own."""
-    model = models.actor()
-    with servers.actline(model) as server:
-        loads = {
-            f"actline, {count} robots": hammer(server, model, load.as_json, 1, count, pause_ms=19)
-            for count in (250, 500, 750, 1000)
-        }
-        report.race("Robots that pause 19 ms between requests, JSON", loads)
-
-
 def swaps(report: Report) -> None:
     """Swap weights as fast as the server takes them, under 64 connections of load."""
     with servers.actline(models.actor()) as server, Swapper(server) as swapper:

@@ -1,5 +1,6 @@
 """actline beside its peers."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,8 +19,12 @@ def fleet(report: Report) -> None:
     _check_fleet(report, ours, peers)
 
 
-def exported(report: Report, file: Path) -> None:
+def exported(report: Report) -> None:
     """The same, for somebody's export. actline gets it as it is, the peers get it batchable."""
+    if "EXPORT" not in os.environ:
+        print("\nexport: skipped, as EXPORT names no ONNX file with one float32 input")
+        return
+    file = Path(os.environ["EXPORT"])
     title = f"{file.name}, 64 connections, one row, JSON"
     ours, peers = _race_json(report, title, models.Model(onnx.load(file)), 1, 64)
     _check_fleet(report, ours, peers)
@@ -45,7 +50,7 @@ def bulk(report: Report) -> None:
     report.target("binary / best peer's JSON", timings["actline, binary"].rate / best, ">=", 2)
 
 
-def clients(report: Report, rows: int = 1) -> None:
+def clients(report: Report) -> None:
     """A Python robot's whole round trip."""
     model = models.actor()
     with (
@@ -54,16 +59,12 @@ def clients(report: Report, rows: int = 1) -> None:
         servers.fastapi(model) as fastapi,
         servers.triton(model, batching=False) as triton,
     ):
-        pairs = [("Client", ours), ("AsyncClient", ours), ("httpx", fastapi)]
-        pairs += [("openpi-client", ours), ("openpi-client", openpi)]
+        pairs = [("Client", ours), ("httpx", fastapi), ("openpi-client", openpi)]
         pairs += [("tritonclient", ours), ("tritonclient", triton)]
         contenders = {
-            f"{client} → {server.name}": robot(server, model, client, rows)
-            for client, server in pairs
+            f"{client} → {server.name}": robot(server, model, client, 1) for client, server in pairs
         }
-        timings = report.race(f"Python round trip, {rows} × 17 float32", contenders)
-    if rows > 1:
-        return
+        timings = report.race("Python round trip, one row", contenders)
     for mine, theirs, relation, goal in (
         ("Client → actline", f"openpi-client → {openpi.name}", "<=", 0.6),
         ("Client → actline", f"httpx → {fastapi.name}", "<=", 0.3),

@@ -1,16 +1,10 @@
--- wrk script. Arguments: a file with the whole request, a file for each distinct reply, and the
--- milliseconds that a connection pauses between requests.
+-- wrk script. Arguments: a file with the whole request, and a file for each distinct reply.
 local message, replies
 local seen = {}
 
 function init(args)
   message = io.open(args[1], "rb"):read("*a")
   replies = io.open(args[2], "wb")
-  local pause = tonumber(args[3])
-  if pause > 0 then
-    -- The jitter keeps the connections from moving in step.
-    delay = function() return pause + math.random(-2, 2) end
-  end
 end
 
 function request()

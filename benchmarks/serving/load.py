@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from actline.wire import msgpack
 from benchmarks.serving.environments import python
 from benchmarks.serving.models import Model
 from benchmarks.serving.servers import Server
@@ -47,15 +48,19 @@ def as_raw(obs: np.ndarray) -> Request:
     return Request(obs.tobytes(), headers, lambda reply: np.frombuffer(reply, "<f4"))
 
 
+def as_msgpack(obs: np.ndarray) -> Request:
+    body = msgpack.pack({"obs": obs[0] if len(obs) == 1 else obs})
+    headers = {"Content-Type": msgpack.CONTENT_TYPE}
+    return Request(body, headers, lambda reply: msgpack.unpack(reply)["actions"])
+
+
 def as_triton_json(obs: np.ndarray) -> Request:
-    tensor = {"name": "obs", "shape": obs.shape, "datatype": "FP32", "data": obs.ravel()}
-    body = _dumps({"inputs": [tensor]})
+    body = _dumps({"inputs": [_tensor(obs) | {"data": obs.ravel()}]})
     return Request(body, {}, lambda reply: orjson.loads(reply)["outputs"][0]["data"])
 
 
 def as_triton_binary(obs: np.ndarray) -> Request:
-    tensor = {"name": "obs", "shape": obs.shape, "datatype": "FP32"}
-    tensor["parameters"] = {"binary_data_size": obs.nbytes}
+    tensor = _tensor(obs) | {"parameters": {"binary_data_size": obs.nbytes}}
     head = _dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
 
     def read(reply):
@@ -65,32 +70,34 @@ def as_triton_binary(obs: np.ndarray) -> Request:
     return Request(head + obs.tobytes(), {"Inference-Header-Content-Length": str(len(head))}, read)
 
 
-def wrk(
-    server: Server, request: Request, connections: int, seconds: int, pause_ms: int = 0
-) -> tuple[Timing, list[bytes]]:
-    """The timing, and each distinct reply that came with status 200."""
+def message(server: Server, request: Request) -> bytes:
     headers = {"Host": f"127.0.0.1:{server.port}", "Content-Length": len(request.body)}
     if server.token:
         headers["Authorization"] = f"Bearer {server.token}"
     lines = [f"{name}: {value}\r\n" for name, value in (headers | request.headers).items()]
-    head = f"POST {server.route} HTTP/1.1\r\n{''.join(lines)}\r\n"
+    return f"POST {server.route} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + request.body
+
+
+def wrk(
+    server: Server, request: Request, connections: int, seconds: int
+) -> tuple[Timing, list[bytes]]:
+    """The timing, and each distinct reply that came with status 200."""
     with tempfile.TemporaryDirectory() as folder:
         sent, received = Path(folder, "request"), Path(folder, "replies")
-        sent.write_bytes(head.encode() + request.body)
+        sent.write_bytes(message(server, request))
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", HERE / "load.lua"]
-        timing = _timing([*command, server.url, "--", sent, received, pause_ms])
+        timing = _timing([*command, server.url, "--", sent, received])
         return timing, list(_replies(received))
 
 
-def hammer(server: Server, model: Model, encode, rows: int, connections: int, pause_ms: int = 0):
+def hammer(server: Server, model: Model, encode, rows: int, connections: int):
     """A function of seconds that puts this load on the server."""
     obs = model.observations(rows)
     request, expected = encode(obs), model.actions(obs)
 
     def run(seconds: int) -> Timing:
-        timing, replies = wrk(server, request, connections, seconds, pause_ms)
-        if not replies or not all(agree(request.read(reply), expected) for reply in replies):
-            raise SystemExit(f"{server.name} did not give the model's actions")
+        timing, replies = wrk(server, request, connections, seconds)
+        require_actions(server, request, replies, expected)
         return timing
 
     return run
@@ -98,20 +105,33 @@ def hammer(server: Server, model: Model, encode, rows: int, connections: int, pa
 
 def robot(server: Server, model: Model, client: str, rows: int):
     """A function of seconds that drives the server from one of robot.py's clients."""
-    obs = model.observations(rows)
+    feeds = model.feeds(rows)
+    actions = model.session.run(None, feeds)[0]
 
-    def run(seconds: int) -> Timing:
+    def run(seconds: float) -> Timing:
         with tempfile.NamedTemporaryFile(suffix=".npz") as arrays:
-            np.savez(arrays.name, obs=obs[0] if rows == 1 else obs, actions=model.actions(obs))
+            np.savez(arrays.name, actions=actions, **feeds)
             script = [python(CLIENT_HOMES.get(client, "actline")), "-Wignore", HERE / "robot.py"]
-            return _timing([*script, client, server.port, server.token, seconds, arrays.name])
+            place = [server.port, server.token, server.model_file]
+            return _timing([*script, client, *place, seconds, arrays.name])
 
     return run
+
+
+def require_actions(server: Server, request: Request, replies, expected: np.ndarray) -> None:
+    is_echo = server.name == "socket echo"
+    if not replies or not (is_echo or all(agree(request.read(x), expected) for x in replies)):
+        raise SystemExit(f"{server.name} did not give the model's actions")
 
 
 def agree(actions, expected: np.ndarray) -> bool:
     actions = np.ravel(actions)
     return actions.size == expected.size and np.allclose(actions, expected.ravel(), atol=1e-5)
+
+
+def _tensor(obs: np.ndarray) -> dict:
+    datatype = "UINT8" if obs.dtype == np.uint8 else "FP32"
+    return {"name": "obs", "shape": obs.shape, "datatype": datatype}
 
 
 def _dumps(value) -> bytes:

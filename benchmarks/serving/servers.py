@@ -32,6 +32,7 @@ class Server:
     route: str
     process: psutil.Process
     seconds_to_ready: float
+    model_file: Path
     token: str = ""
 
     @property
@@ -66,12 +67,13 @@ def actline(model: Model, store: Path | None = None) -> Iterator[Server]:
 
 
 @contextmanager
-def mosec(model: Model, batch: int) -> Iterator[Server]:
+def mosec(model: Model, batch: int, raw: bool = False) -> Iterator[Server]:
     name = f"mosec, batches of {batch}" if batch > 1 else "mosec, no batching"
     with _place(model) as (folder, port):
         command = [python("mosec"), PEERS / "mosec_server.py", "--address", "127.0.0.1"]
         command += ["--port", port, "--log-level", "error", "--path", folder / "sockets"]
-        with _running(name, command, {"BATCH": str(batch)}, folder, port, "/inference") as server:
+        env = {"BATCH": str(batch), "RAW": "1" * raw}
+        with _running(name, command, env, folder, port, "/inference") as server:
             yield server
 
 
@@ -89,6 +91,14 @@ def openpi(model: Model) -> Iterator[Server]:
     with _place(model) as (folder, port):
         command = [python("openpi"), PEERS / "openpi_server.py", port]
         with _running("openpi server", command, {}, folder, port, "/") as server:
+            yield server
+
+
+@contextmanager
+def echo(model: Model) -> Iterator[Server]:
+    with _place(model) as (folder, port):
+        command = [sys.executable, PEERS / "echo_server.py", port]
+        with _running("socket echo", command, {}, folder, port, "/") as server:
             yield server
 
 
@@ -113,6 +123,7 @@ def triton(model: Model, batching: bool) -> Iterator[Server]:
         command += ["--backend-directory", home / "backends", "--http-address", "127.0.0.1"]
         command += ["--http-port", port, "--http-thread-count", 1]
         command += ["--allow-grpc=false", "--allow-metrics=false"]
+        command += ["--model-control-mode=explicit", "--load-model=default"]
         route = "/v2/models/default/infer"
         command += [f"--backend-config=python,shm-region-prefix-name={folder.name}"]
         try:
@@ -128,10 +139,11 @@ def _write_triton_model(folder: Path, model: Model, batching: bool) -> None:
     shutil.copy(PEERS / "triton_model.py", folder / "1/model.py")
     shutil.copy(PEERS / "engine.py", folder / "1")
     width = model.actions(model.observations(1)).shape[1]
+    dtype = "UINT8" if "uint8" in model.input.type else "FP32"
     (folder / "config.pbtxt").write_text(f"""
         backend: "python"
         max_batch_size: 4096
-        input {{ name: "obs" data_type: TYPE_FP32 dims: {model.input.shape[1:]} }}
+        input {{ name: "obs" data_type: TYPE_{dtype} dims: {model.input.shape[1:]} }}
         output {{ name: "actions" data_type: TYPE_FP32 dims: {width} }}
         instance_group {{ kind: KIND_CPU }}
         {"dynamic_batching {}" if batching else ""}
@@ -163,7 +175,8 @@ def _running(name, command, env, folder, port, route, health="/") -> Iterator[Se
                 if process.poll() is not None or time.perf_counter() - start > 120:
                     raise SystemExit(f"{name} did not start:\n{log.read_text()}")
                 time.sleep(0.01)
-            yield Server(name, port, route, process, time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+            yield Server(name, port, route, process, seconds, folder / "model.onnx")
         finally:
             with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
                 process.terminate()

@@ -1,10 +1,6 @@
-"""Faults, overload and ingest. Exits with 1 if a target is missed."""
+"""Faults, overload and ingest."""
 
-import argparse
-import resource
-import sys
-
-from benchmarks.serving.report import Report
+from benchmarks.serving.report import run_parts
 from benchmarks.soak import durability, experience, pressure, sizes
 
 PARTS = {
@@ -20,16 +16,4 @@ PARTS = {
     "false-alarms": experience.false_alarms,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--seconds", type=int, default=3)
-args = parser.parse_args()
-if unknown := set(args.parts) - PARTS.keys():
-    parser.error(f"unknown parts: {', '.join(unknown)}")
-
-resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-report = Report(args.rounds, args.seconds)
-for part in args.parts or PARTS:
-    PARTS[part](report)
-sys.exit(f"Missed: {'; '.join(report.missed)}" if report.missed else 0)
+run_parts(__doc__, PARTS, seconds=2)

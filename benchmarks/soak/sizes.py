@@ -7,12 +7,12 @@ import time
 from statistics import median
 
 import httpx
-from onnx import TensorProto
 
 from actline import Client
 from actline.policy.upload import Upload
 from actline.wire import msgpack
 from benchmarks.serving import models, servers
+from benchmarks.serving.report import seconds_of
 from tests.support.policies import RAW
 
 MEMORY_CAP = 2**29
@@ -94,33 +94,25 @@ def growth(report) -> None:
 
         def act(rows: int) -> float:
             obs = model.observations(rows)
-            return median(_seconds(client.act, obs) for _ in range(50))
+            return median(seconds_of(client.act, obs) for _ in range(50))
 
         def push(width: int, count: int = 9) -> float:
             uploads = (Upload(_actor(width, next(seeds)), "onnx") for _ in range(count))
-            return median(_seconds(client.push, upload) for upload in uploads)
+            return median(seconds_of(client.push, upload) for upload in uploads)
 
         compare("act: 256 rows", act(256), act(2560))
         compare("push: 0.3 MB", push(256), push(840))
         compare("push: 10 MB", push(1570, 3), push(5000, 3))
         push(8, 100 - 25)
-        with_100 = push(8), median(_seconds(client.versions) for _ in range(9))
+        with_100 = push(8), median(seconds_of(client.versions) for _ in range(9))
         push(8, 900 - 9)
         compare("push, with 100 versions stored", with_100[0], push(8))
         compare(
-            "list 100 versions", with_100[1], median(_seconds(client.versions) for _ in range(9))
+            "list 100 versions", with_100[1], median(seconds_of(client.versions) for _ in range(9))
         )
     print()
     report.target("the steepest growth", max(ratios), "<=", 10)
 
 
 def _actor(width: int, seed: int) -> bytes:
-    chain = models.Chain(seed)
-    chain.dense(17, width, width, 6)
-    return chain.model(TensorProto.FLOAT, [17], 6).bytes
-
-
-def _seconds(call, *args) -> float:
-    start = time.perf_counter()
-    call(*args)
-    return time.perf_counter() - start
+    return models.actor(seed, (17, width, width, 6)).bytes

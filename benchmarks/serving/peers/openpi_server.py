@@ -3,19 +3,17 @@
 import sys
 
 import uvloop
-from engine import load
+from engine import Engine
 from openpi_client import msgpack_numpy
 from websockets.asyncio.server import serve
 
-run = load()
-
 
 async def talk(socket):
-    packer = msgpack_numpy.Packer()
+    engine, packer = Engine(), msgpack_numpy.Packer()
     await socket.send(packer.pack({}))
     async for message in socket:
-        obs = msgpack_numpy.unpackb(message)["obs"]
-        await socket.send(packer.pack({"actions": run(obs.reshape(-1, obs.shape[-1]))}))
+        actions = engine.run_named(msgpack_numpy.unpackb(message))
+        await socket.send(packer.pack({"actions": actions}))
 
 
 async def main(port):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import triton_python_backend_utils as triton
-from engine import load
+from engine import Engine
 
 
 class TritonPythonModel:
     def initialize(self, _):
-        self.run = load()
+        self.run = Engine().run
 
     def execute(self, requests):
         parts = [triton.get_input_tensor_by_name(request, "obs").as_numpy() for request in requests]
