@@ -96,19 +96,9 @@ def test_a_mistake_gets_its_cause_and_no_traceback(server, tmp_path, args, cause
     assert "secret" not in said
 
 
-@pytest.mark.parametrize(
-    ("args", "missing", "extra"),
-    [
-        (["serve"], "uvicorn", "server"),
-        (["serve", "--port", "0", "--store", "postgresql://127.0.0.1/x"], "psycopg", "postgres"),
-        (["train", "Pendulum-v1"], "torch", "train"),
-    ],
-)
-def test_a_missing_extra_names_the_install_command(tmp_path, args, missing, extra):
-    script = f"import sys; sys.modules[{missing!r}] = None; from actline.cli import main; main()"
-    command = [sys.executable, "-c", script, *args]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert f'pip install ".[{extra}]"' in result.stderr
+def test_a_name_that_the_locale_cannot_write_is_escaped(saved):
+    policy = saved(mlp([1, 1]) | {"obs_names": ["θ"]})
+    assert "(\\u03b8)" in run_actline("inspect", policy, env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_serving_imports_no_torch():

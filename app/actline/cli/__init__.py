@@ -1,20 +1,23 @@
 """The `actline` command. Each subcommand is imported only when it runs."""
 
 import sys
+from difflib import get_close_matches
 from importlib.metadata import version
+from io import TextIOWrapper
 
 from cyclopts import App, Parameter
 from cyclopts.config import Env
 
 from actline.errors import ActlineError
+from actline.extras import needing
 
 # name: (function, the extra that it needs, summary)
 _COMMANDS = {
     "serve": ("actline.cli.serve:serve", "server", "Serve policies over HTTP."),
     "token": ("actline.cli.serve:token", None, "Print the tokens that a server generated."),
     "train": ("actline_trainer.cli:train", "train", "Train a policy, and push it as it learns."),
-    "eval": ("actline_trainer.cli:evaluate", "train", "Measure a policy's return."),
-    "collect": ("actline_trainer.fleet.cli:collect", "train", "Run simulators as robots."),
+    "eval": ("actline_trainer.cli:evaluate", "gym", "Measure a policy's return."),
+    "collect": ("actline_trainer.fleet.cli:collect", "gym", "Run simulators as robots."),
     "learn": ("actline_trainer.fleet.cli:learn", "train", "Train on the robots' experience."),
     "demo": ("actline_trainer.fleet.cli:demo", "server,train", "Watch a pendulum being learned."),
     "export": ("actline.cli.export:export", "parquet", "Save experience as a Parquet file."),
@@ -46,18 +49,23 @@ for order, (name, (function, _, summary)) in enumerate(_COMMANDS.items()):
 
 
 def main() -> None:
-    try:
+    command = sys.argv[1] if sys.argv[1:] else "--help"
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A joint's name may not fit the locale.
+    if command in _COMMANDS:
+        _run(command)
+    elif command in (*app.help_flags, *app.version_flags):
         app()
-    except (ActlineError, OSError) as error:
+    else:
+        # cyclopts would import every command to look for a like one, and fail on a missing extra.
+        guess = "".join(f" Did you mean {x}?" for x in get_close_matches(command, _COMMANDS, 1))
+        sys.exit(f"error: {command!r} is not a command; see `actline --help`.{guess}")
+
+
+def _run(command: str) -> None:
+    try:
+        with needing(_COMMANDS[command][1]):
+            app[command].help = None  # Its own help is its whole docstring, not the summary.
+            app()
+    except (ActlineError, OSError, ModuleNotFoundError) as error:
         sys.exit(f"error: {error}")
-    except ImportError as error:
-        sys.exit(f"error: {_missing_extra(error)}")
-
-
-def _missing_extra(error: ImportError) -> str:
-    cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
-    extra = _COMMANDS[sys.argv[1]][1] if sys.argv[1:] and sys.argv[1] in _COMMANDS else "local"
-    extra = {"psycopg": "postgres"}.get(cause.name or "", extra)
-    if not (extra and isinstance(cause, ModuleNotFoundError)):
-        raise error
-    return f'{cause}. In a checkout of actline, run: pip install ".[{extra}]"'

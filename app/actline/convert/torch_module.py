@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from actline.client.blocking import Client
 from actline.errors import ActlineError
+from actline.extras import needing
 from actline.policy.compile import compile_policy
 from actline.policy.interface import Array
 from actline.policy.spec import bad_spec
@@ -38,7 +39,9 @@ def export_module(
     such as `obs_names` or `step`. The policy is written to `path` if one is given, and returned
     for `Client.push`. The module is left as it was.
     """
-    import torch
+    with needing("train"):
+        import onnxscript  # noqa: F401 (torch's exporter needs it)
+        import torch
 
     if unchecked := {"obs_mean", "obs_std", "obs_clip"} & set(spec):
         raise bad_spec(f"put {min(unchecked)} inside the module, where the probe can check it")
