@@ -78,6 +78,7 @@ def test_the_shipped_policies_reach_their_returns(env_id, name, episodes, goal):
         ("CartPole-v1", {}, "takes actions in Discrete"),
         ("MountainCarContinuous-v0", {}, "obs"),
         ("Pendulun-v1", {}, "cannot make the environment"),
+        ("Mine-v0", {}, "write my_module:Mine-v0"),
         ("no_such_module:Env-v0", {}, "No module named"),
         ("Pendulum-v1", {"gravity": 1}, "gravity"),
     ],
@@ -85,6 +86,13 @@ def test_the_shipped_policies_reach_their_returns(env_id, name, episodes, goal):
 def test_eval_names_what_does_not_fit(env_id, kwargs, cause):
     with pytest.raises(ActlineError, match=cause):
         evaluate_policy(env_id, kwargs, str(MODELS / "pendulum.onnx"), range(1))
+
+
+def test_a_fault_in_the_users_module_is_given_its_line(tmp_path, monkeypatch):
+    (tmp_path / "faulty.py").write_text("size = 1\nint('x')\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ActlineError, match=r"invalid literal.*faulty.py, line 2"):
+        make_env("faulty:Env-v0", {})
 
 
 def test_the_reaching_task_cannot_be_solved_blind():

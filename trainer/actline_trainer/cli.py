@@ -27,24 +27,31 @@ def json_object(_: type, tokens: list[Token]) -> dict[str, Any]:
     return fields
 
 
-AsJson = Annotated[bool, Parameter(name="--json", negative="")]
+# The flags that several commands share.
+EnvId = Annotated[str, Parameter(help="Any Gymnasium id, my_module:MyEnv-v0 included.")]
 EnvKwargs = Annotated[
-    dict[str, Any] | None, Parameter(converter=json_object, n_tokens=1, accepts_keys=False)
+    dict[str, Any] | None,
+    Parameter(help="Keyword arguments of the environment, as a JSON object."),
+    Parameter(converter=json_object, n_tokens=1, accepts_keys=False),
 ]
+ConfigFile = Annotated[Path | None, Parameter(help="A TOML file of settings. Flags override it.")]
+SettingFlags = Annotated[Config | None, Parameter(name="*", group="Settings")]
+Switch = Annotated[bool, Parameter(negative="")]
+AsJson = Annotated[Switch, Parameter(name="--json", help="Print the result as JSON.")]
 
 
 def train(
-    env_id: str,
+    env_id: EnvId,
     /,
     *,
     out: Path | None = None,
     push: str | None = None,
-    resume: Annotated[bool, Parameter(negative="")] = False,
-    resume_or_start: Annotated[bool, Parameter(negative="")] = False,
-    config: Path | None = None,
+    resume: Switch = False,
+    resume_or_start: Switch = False,
+    config: ConfigFile = None,
     env_kwargs: EnvKwargs = None,
     as_json: AsJson = False,
-    settings: Annotated[Config | None, Parameter(name="*", group="Settings")] = None,
+    settings: SettingFlags = None,
 ) -> None:
     """Train a policy in a Gymnasium environment.
 
@@ -52,8 +59,6 @@ def train(
 
     Parameters
     ----------
-    env_id
-        Any Gymnasium id, my_module:MyEnv-v0 included.
     out
         The run's folder; by default a new one under runs/.
     push
@@ -62,12 +67,6 @@ def train(
         Continue the run in --out from its checkpoint.
     resume_or_start
         Resume if --out holds a checkpoint, else start: one command for a job that is restarted.
-    config
-        A TOML file of settings. Flags override it.
-    env_kwargs
-        Keyword arguments of the environment, as a JSON object.
-    as_json
-        Print the summary as JSON.
     """
     chosen = chosen_settings(config, settings, env_kwargs)
     if (resume or resume_or_start) and out is None:
@@ -94,7 +93,7 @@ def train(
 
 
 def evaluate(
-    env_id: str,
+    env_id: EnvId,
     /,
     *,
     policy: str,
@@ -108,20 +107,14 @@ def evaluate(
 
     Parameters
     ----------
-    env_id
-        Any Gymnasium id, my_module:MyEnv-v0 included.
     policy
         A policy file, or the URL of a server.
     episodes
         How many episodes to play.
     seed
         The first episode's seed; the others count up from it.
-    env_kwargs
-        Keyword arguments of the environment, as a JSON object.
     video
         An .mp4 file to record the episodes in.
-    as_json
-        Print the result as JSON.
     """
     from actline_trainer.evaluation import evaluate_policy
 

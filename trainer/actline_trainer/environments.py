@@ -1,6 +1,7 @@
 """Making Gymnasium environments, and the wrappers that training and evaluation put on them."""
 
 import sys
+import traceback
 import zlib
 from collections import deque
 from pathlib import Path
@@ -24,7 +25,19 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> Env:
     try:
         return gym.make(env_id, **kwargs)
     except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-        raise ActlineError(f"cannot make the environment {env_id}: {error}", "env") from error
+        message = f"cannot make the environment {env_id}: {error}{_pointer(env_id, error)}"
+        raise ActlineError(message, "env") from error
+
+
+def _pointer(env_id: str, error: Exception) -> str:
+    """Where to look: no traceback is shown, and the fault may be in the user's own code."""
+    module, is_own, _ = env_id.partition(":")
+    if not is_own and isinstance(error, gym.error.NameNotFound):
+        return f" If my_module.py registers it, write my_module:{env_id}"
+    for frame, line in reversed([*traceback.walk_tb(error.__traceback__)]):
+        if frame.f_globals.get("__name__", "").split(".")[0] == module.split(".")[0]:
+            return f" ({frame.f_code.co_filename}, line {line})"
+    return ""
 
 
 def stack_frames(env: Env, count: int) -> Env:

@@ -13,8 +13,17 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from actline import Client
 from actline.client.address import Address
-from actline_trainer.cli import AsJson, EnvKwargs, Interruption, chosen_settings, log, show_log
-from actline_trainer.config import Config
+from actline_trainer.cli import (
+    AsJson,
+    ConfigFile,
+    EnvId,
+    EnvKwargs,
+    Interruption,
+    SettingFlags,
+    chosen_settings,
+    log,
+    show_log,
+)
 from actline_trainer.fleet import collecting
 from actline_trainer.fleet.collecting import Plan
 from actline_trainer.fleet.demo import Processes, run_demo
@@ -22,35 +31,24 @@ from actline_trainer.fleet.options import Lesson
 from actline_trainer.fleet.pace import on_duty
 from actline_trainer.fleet.waiting import Stopped
 
+Url = Annotated[str, Parameter(help="The server.")]
+Name = Annotated[str, Parameter(help="The policy.")]
+
 URL = "http://127.0.0.1:8000"
 _PLAN = Plan()
 
 
 def collect(
-    env_id: str,
+    env_id: EnvId,
     /,
     *,
-    url: str = URL,
-    name: str = "default",
+    url: Url = URL,
+    name: Name = "default",
     env_kwargs: EnvKwargs = None,
     as_json: AsJson = False,
     plan: Plan = _PLAN,
 ) -> None:
-    """Run a simulator as a robot: act through the server, explore, and upload what happens.
-
-    Parameters
-    ----------
-    env_id
-        Any Gymnasium id, my_module:MyEnv-v0 included.
-    url
-        The server.
-    name
-        The policy.
-    env_kwargs
-        Keyword arguments of the environment, as a JSON object.
-    as_json
-        Print the result as JSON.
-    """
+    """Run a simulator as a robot: act through the server, explore, and upload what happens."""
     show_log()
     interruption = Interruption()
     with suppress(Stopped):
@@ -64,31 +62,19 @@ def collect(
 
 def learn(
     *,
-    url: str = URL,
-    name: str = "default",
+    url: Url = URL,
+    name: Name = "default",
     lesson: Lesson,
-    config: Path | None = None,
+    config: ConfigFile = None,
     env_kwargs: EnvKwargs = None,
     as_json: AsJson = False,
-    settings: Annotated[Config | None, Parameter(name="*", group="Settings")] = None,
+    settings: SettingFlags = None,
 ) -> None:
     """Train on the experience that robots upload, and push the new weights.
 
-    The settings are those of train. --steps counts transitions, and --eval-every (1000) those
-    between pushes. The algorithm follows from the actions. Exploring is up to the robots.
-
-    Parameters
-    ----------
-    url
-        The server.
-    name
-        The policy.
-    config
-        A TOML file of settings. Flags override it.
-    env_kwargs
-        Keyword arguments of the environment, as a JSON object.
-    as_json
-        Print the summary as JSON.
+    The settings are those of train, but exploring is up to the robots.
+    --steps counts transitions, and --eval-every (1000) those between pushes.
+    The algorithm follows from the actions.
     """
     chosen = chosen_settings(config, settings, env_kwargs)
     url = _policy_url(url, name)

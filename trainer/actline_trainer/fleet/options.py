@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-Switch = Annotated[bool, Parameter(negative="")]
+from actline_trainer.cli import Switch
 
 
 @Parameter(name="*")
