@@ -76,6 +76,21 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert resolve(read_settings(path)) == Config(gamma=1.0, steps=10_000, env_kwargs={"g": 3})
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("steps = 10".encode("utf-16"), "utf-8"),
+        ("# réglages".encode("cp1252"), "utf-8"),
+        (b"gamma = 0,9", "line 1, column 10"),
+        (b"steps = 1.5", "steps: .* fractional"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused_by_its_cause(tmp_path, content, cause):
+    (tmp_path / "my.toml").write_bytes(content)
+    with pytest.raises(ActlineError, match=cause):
+        resolve(read_settings(tmp_path / "my.toml"))
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/configs/*")), ids=lambda x: x.name)
 def test_each_example_trains(path):
     settings = read_settings(path)

@@ -67,7 +67,7 @@ def _parse(data: bytes) -> ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise bad_model("this is a Git LFS pointer; fetch the model with `git lfs pull`")
     raise bad_model(
-        "this is not a whole ONNX file (layer specs go in a .json file, or as application/json)"
+        "this is not a whole ONNX file (layer specs are UTF-8 JSON, in a file that ends in .json)"
     )
 
 

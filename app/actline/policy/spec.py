@@ -1,6 +1,5 @@
 """The JSON that describes a policy: layer specs, and the spec that goes with an ONNX file."""
 
-import json
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -155,9 +154,9 @@ class LayerSpec(Spec):
 def read_fields(text: bytes, what: str = "the spec") -> dict[str, Any]:
     """Parse a JSON object. RelayRL's bare list of layers becomes the object that it stands for."""
     try:
-        fields = from_json(text.decode(json.detect_encoding(text)))
+        fields = from_json(text.decode("utf-8-sig"))
     except ValueError as error:
-        raise ActlineError(f"{what} is not valid JSON: {error}", "bad_json") from None
+        raise ActlineError(f"{what} is not valid UTF-8 JSON: {error}", "bad_json") from None
     if isinstance(fields, list) and fields and isinstance(fields[0], list):
         return {"layers": fields, "layout": "in_out"}
     if not isinstance(fields, dict):
