@@ -9,7 +9,7 @@ from openpi_client.action_chunk_broker import ActionChunkBroker
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from websockets.exceptions import InvalidStatus
 
-from actline.wire.msgpack import pack
+from actline.wire.msgpack import pack, unpack
 from tests.client import policies
 
 pytestmark = pytest.mark.filterwarnings("ignore:connect.. must be used as a context manager")
@@ -101,6 +101,19 @@ def test_frames_that_the_client_would_not_send(connect):
     for frame in pack({"obs": objects}), b"", b"\xc1", '{"obs": [1, 2]}':
         socket.send(frame)
         assert socket.recv().startswith(("obs_value: ", "bad_request: "))
+
+
+def test_messages_sent_without_waiting_are_answered_in_order(connect):
+    socket = connect()._ws
+    sent = [np.full((1 + 20_000 * (n % 50 == 1), 2), n, np.float32) for n in range(200)]
+    for n, obs in enumerate(sent):
+        message = pack({"obs": obs if n % 7 else obs[:, :1]})
+        socket.send([message[:9], message[9:]] if n % 3 else message)  # some in two frames
+    for n, obs in enumerate(sent):
+        if n % 7:
+            assert_array_equal(unpack(socket.recv())["actions"], 2 * obs)
+        else:
+            assert socket.recv().startswith("obs_shape")
 
 
 @pytest.mark.parametrize(

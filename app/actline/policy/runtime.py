@@ -2,6 +2,7 @@
 
 import json
 import os
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from actline.policy.interface import MANIFEST_KEY, NO_ACTION, Array, Arrays, Man
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
-GIVE_MEMORY_BACK = onnxruntime.RunOptions()
-"""For a large run. Without it, a policy keeps the most memory that any run of it has needed."""
-GIVE_MEMORY_BACK.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+# A large batch runs in slices that stay in cache. onnxruntime also keeps the most memory that any
+# run has needed, which slices bound.
+_SLICE_ROWS = 1024
+_SLICE_VALUES = 2**17
 
 
 class Policy:
@@ -29,26 +31,30 @@ class Policy:
             raise ActlineError("this ONNX file has not been compiled by actline", "not_compiled")
         self.manifest = read_manifest(metadata[MANIFEST_KEY])
         self.interface = self.manifest.interface
-        self._batchable = self.manifest.batchable
+        values = sum(prod(each.shape) for each in self.interface.inputs)
+        fitting = min(_SLICE_ROWS, max(1, _SLICE_VALUES // values))
+        self._most_rows = fitting if self.manifest.batchable else 1
         self._outputs = [action.name for action in self.interface.actions]
         self._outputs += [state.output for state in self.interface.state]
         # The Python wrapper around this call only repeats checks, and costs 2 µs a run.
         self._run = self._session._sess.run
 
-    def run(self, feeds: Arrays, options: Any = None) -> Arrays:
+    def run(self, feeds: Arrays) -> Arrays:
         """Map validated inputs and state, batch axis first, to actions and the next state."""
         try:
-            if self._batchable or len(next(iter(feeds.values()))) == 1:
-                outputs = self._run(self._outputs, feeds, options)
+            if (rows := len(next(iter(feeds.values())))) <= self._most_rows:
+                outputs = self._run(self._outputs, feeds, None)
             else:
-                outputs = self._row_by_row(feeds)
+                outputs = self._run_in_slices(feeds, rows)
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise ActlineError(f"the policy failed: {error}", "policy_failed") from None
         return dict(zip(self._outputs, outputs))  # noqa: B905
 
-    def _row_by_row(self, feeds: Arrays) -> list[Array]:
-        rows = zip(*(values[:, None] for values in feeds.values()), strict=True)
-        results = [self._run(self._outputs, dict(zip(feeds, row)), None) for row in rows]  # noqa: B905
+    def _run_in_slices(self, feeds: Arrays, rows: int) -> list[Array]:
+        results = []
+        for start in range(0, rows, size := self._most_rows):
+            part = {name: values[start : start + size] for name, values in feeds.items()}
+            results.append(self._run(self._outputs, part, None))
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     @staticmethod

@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from math import inf
 from time import monotonic, thread_time
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from actline.errors import ActlineError
 from actline.policy.interface import Arrays
 from actline.policy.rows import RowReader
-from actline.policy.runtime import GIVE_MEMORY_BACK, Policy
+from actline.policy.runtime import Policy
 from actline.server import metrics
 from actline.server.jobs import Cost, Done, Job, Queue
 from actline.server.settings import Settings
@@ -24,7 +23,6 @@ from actline.wire.messages import ActRequest, Answer, Memory
 _LOOP_SECONDS = 0.002
 _THREAD_SECONDS = 0.02
 _ALWAYS_ADMITTED = 16
-_HUGE_ROWS = 4096
 
 
 class Resources(msgspec.Struct, frozen=True):
@@ -122,26 +120,23 @@ class Batcher:
 
     def _fill_threads(self) -> None:
         while self._free_threads and self._slow.rows:
-            taken = self._slow.take(most_rows := _THREAD_SECONDS / self._cost.per_row)
+            taken = self._slow.take(_THREAD_SECONDS / self._cost.per_row)
             if jobs := [job for job in taken if job.done]:
                 self._free_threads -= 1
                 loop, threads = self._resources.loop, self._resources.threads
-                is_huge = jobs[0].rows.count > min(most_rows + 1, _HUGE_ROWS)
-                options = GIVE_MEMORY_BACK if is_huge else None
-                running = loop.run_in_executor(threads, self._run, jobs, options)
-                running.add_done_callback(self._thread_done)
+                loop.run_in_executor(threads, self._run, jobs).add_done_callback(self._thread_done)
 
     def _thread_done(self, runs: "asyncio.Future[list[_Run]]") -> None:
         self._free_threads += 1
         self._fill_threads()
         self._deliver(runs.result())
 
-    def _run(self, jobs: list[Job], options: Any = None) -> list[_Run]:
+    def _run(self, jobs: list[Job]) -> list[_Run]:
         """Run the jobs as one batch. If that goes wrong, halve it until the culprits are alone."""
         started = thread_time()
         try:
             feeds = self.reader.feeds([job.rows for job in jobs])
-            outputs = self.policy.run(feeds, options)
+            outputs = self.policy.run(feeds)
             if self.policy.faulty_rows(outputs) is not None:
                 message = f"Version {self.version} computed an action that is not finite"
                 raise ActlineError(message, "action_not_finite")
@@ -173,7 +168,7 @@ class Batcher:
                 job.expire()
                 continue
             index = start if job.rows.single else slice(start, end)
-            answer = Answer(actions[index], version)
+            answer = Answer(actions[index], version, job.rows.single)
             if self._is_recurrent:
                 answer.state = Memory(version, self.reader.next_state(outputs, index))
             job.done(answer)

@@ -67,12 +67,15 @@ class Service:
         self.judge = Judge(self.episodes, self.catalog, self.changes)
 
     def refuse(self, error: Exception) -> Reply:
-        """Count a refusal, and give its HTTP reply. A fault of ours is logged, not shown."""
+        return error_reply(self.count_refusal(error))
+
+    def count_refusal(self, error: Exception) -> ActlineError:
+        """Gives what the caller may be told. A fault of ours is logged, not shown."""
         if not isinstance(error, ActlineError):
             log("a request failed", logging.ERROR, traceback="".join(format_exception(error)))
             error = ActlineError("The server failed; its log has the cause", "internal", 500)
         self.metrics.series(REJECTIONS, error.code).add()
-        return error_reply(error)
+        return error
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

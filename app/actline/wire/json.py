@@ -6,8 +6,10 @@ from typing import Any
 
 import msgspec
 import orjson
+from numpy import ndarray
 
 from actline.errors import ActlineError
+from actline.wire.json_arrays import LONG_BODY, loads_with_arrays
 from actline.wire.messages import ActRequest, Answer
 
 CONTENT_TYPE = "application/json"
@@ -24,13 +26,19 @@ class _Request(ActRequest, gc=False):
 
 
 def decode(body: bytes) -> ActRequest:
+    if len(body) >= LONG_BODY and type(fields := loads_with_arrays(body)) is dict:
+        return _as_request(fields, ActRequest if type(fields.get("obs")) is ndarray else _Request)
     fields = loads(body)
     # With neither letter, the body holds no true, false or null for the types above to find.
     is_plain = type(fields) is dict and len(fields) == 1 and _U not in body and _L not in body
     if is_plain and type(obs := fields.get("obs")) is list:
         return ActRequest(obs)
+    return _as_request(fields, _Request)
+
+
+def _as_request(fields: Any, kind: type[ActRequest]) -> ActRequest:
     try:
-        return msgspec.convert(fields, _Request)
+        return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         code = "obs_value" if "`$.obs" in str(error) else "bad_request"
         raise ActlineError(str(error)[:300], code) from None

@@ -4,8 +4,9 @@ The protocol has only flat lists of tensors, so names carry the structure: `mask
 and any other name for a part of the observation.
 """
 
-import array
+import codecs
 import re
+import struct
 from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from actline.policy.interface import MASK, Interface, Tensor
 from actline.policy.tensors import RawRows
 from actline.wire import json
 from actline.wire.http import RAW, Reply, header_lines
+from actline.wire.json_arrays import LONG_BODY, loads_with_arrays
 from actline.wire.messages import ActRequest, Answer, Memory, Name
 
 _HEADER_LENGTH = "inference-header-content-length"
@@ -41,7 +43,7 @@ class _Input(msgspec.Struct):
     name: Name
     shape: Annotated[list[_Size], msgspec.Meta(max_length=16)]
     datatype: Name
-    data: list[Any] | None = None
+    data: Any = None
     parameters: _InputOptions = msgspec.field(default_factory=_InputOptions)
 
 
@@ -97,7 +99,7 @@ class InferExchange:
             return _Request(RawRows(body, 1), version=self._version, infer=_BARE)
         head = body[: self._json_length]
         try:
-            infer = _decode(head)
+            infer = _read_head(head)
         except (ValueError, RecursionError) as error:
             raise _bad(f"Expected an uncompressed inference request: {error!s:.300}") from None
         options = infer.parameters
@@ -157,6 +159,12 @@ def metadata(model: str, versions: Iterable[int], interface: Interface) -> dict[
     }
 
 
+def _read_head(head: bytes) -> _Infer:
+    if len(head) >= LONG_BODY and (fields := loads_with_arrays(head)) is not None:
+        return msgspec.convert(fields, _Infer)
+    return _decode(head.removeprefix(codecs.BOM_UTF8))
+
+
 def _describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> dict[str, Any]:
     return {"name": name, "datatype": _DATATYPES[dtype], "shape": shape}
 
@@ -183,7 +191,7 @@ def _read_tensors(inputs: list[_Input], binary: memoryview) -> dict[str, Any]:
             raise _bad(f"{tensor.name!r} takes {size} bytes, but only {len(binary)} are left")
         try:
             tensors[tensor.name] = _read_tensor(tensor, binary[:size])
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError, struct.error):
             message = f"{tensor.name!r} must hold {prod(tensor.shape)} numbers"
             raise _bad(f"{message}, flat or nested as {tensor.shape}") from None
         binary = binary[size or 0 :]
@@ -198,6 +206,12 @@ def _read_tensor(tensor: _Input, binary: memoryview) -> Any:
         dtype = np.uint8 if tensor.datatype == "BOOL" else _DTYPES[tensor.datatype]
         return np.frombuffer(binary, dtype).reshape(tensor.shape)
     values = tensor.data
+    if type(values) is np.ndarray:
+        if values.ndim > 1 and list(values.shape) != tensor.shape:
+            raise ValueError
+        return values.reshape(tensor.shape)
+    if type(values) is not list:
+        raise TypeError
     if values and isinstance(values[0], list):
         nested = np.array(values, object)
         if list(nested.shape) != tensor.shape:
@@ -205,9 +219,9 @@ def _read_tensor(tensor: _Input, binary: memoryview) -> Any:
         values = nested.ravel().tolist()
     if tensor.datatype != "BOOL" and bool in map(type, values):
         raise TypeError
-    # Unlike NumPy, `array` takes no string or null for a number.
-    numbers = array.array("q" if tensor.datatype == "INT64" else "d", values)
-    return np.asarray(numbers).reshape(tensor.shape)
+    # Unlike NumPy, `struct` takes no string or null for a number.
+    code = "q" if tensor.datatype == "INT64" else "d"
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code).reshape(tensor.shape)
 
 
 def _write_tensors(infer: _Infer, answer: Answer) -> tuple[list[dict[str, Any]], list[bytes]]:

@@ -30,6 +30,8 @@ class ActRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 class Answer(msgspec.Struct, gc=False):
     actions: Array | Arrays
     version: int
+    is_single: bool = False
+    """`actions` has no batch axis."""
     state: Memory | None = None
 
     def as_dict(self) -> dict[str, Any]:
