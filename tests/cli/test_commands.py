@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.http import Routes
 from tests.support.policies import mlp, shifted
-from tests.support.server import run_actline
+from tests.support.server import TOKENS, run_actline
 
 
 @pytest.fixture
@@ -94,6 +94,11 @@ def test_a_mistake_gets_its_cause_and_no_traceback(server, tmp_path, args, cause
     assert cause in said
     assert "Traceback" not in said
     assert "secret" not in said
+
+
+def test_a_missing_token_names_its_variable(serve):
+    result = run_actline("versions", "--url", serve(env=TOKENS).url)
+    assert "needs a token: set ACTLINE_ADMIN_TOKEN" in result.stderr
 
 
 def test_a_name_that_the_locale_cannot_write_is_escaped(saved):

@@ -40,7 +40,6 @@ class Reader:
             "ACTLINE_URL": f"http://127.0.0.1:{port}",
             "CURL_HOME": str(folder),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "SDL_VIDEODRIVER": "dummy",
         }
         self._running = ExitStack()
 

@@ -52,9 +52,9 @@ def test_eval_needs_no_torch_and_records_a_video(tmp_path):
     result = run_actline(
         *("eval", "Pendulum-v1", "--policy", MODELS / "pendulum.onnx", "--episodes", 2, "--json"),
         *("--env-kwargs", '{"max_episode_steps": 5}', "--video", video),
-        env={"PYTHONPATH": str(tmp_path), "SDL_VIDEODRIVER": "dummy"},
+        env={"PYTHONPATH": str(tmp_path)},
     )
-    assert len(json.loads(result.stdout)["returns"]) == 2
+    assert (len(json.loads(result.stdout)["returns"]), result.stderr) == (2, "")
     with imageio.get_reader(video) as reader:
         assert reader.count_frames() == 10
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import signal
 import sys
@@ -118,6 +119,8 @@ def evaluate(
     """
     from actline_trainer.evaluation import evaluate_policy
 
+    if video:  # No window is wanted, and without a display SDL would print an error.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     show_log()
     result = evaluate_policy(env_id, env_kwargs or {}, policy, range(seed, seed + episodes), video)
     if as_json:

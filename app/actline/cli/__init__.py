@@ -49,13 +49,14 @@ for order, (name, (function, _, summary)) in enumerate(_COMMANDS.items()):
 
 
 def main() -> None:
-    command = sys.argv[1] if sys.argv[1:] else "--help"
+    own_flags = *app.help_flags, *app.version_flags
+    command = next((word for word in sys.argv[1:] if word not in own_flags), None)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A joint's name may not fit the locale.
-    if command in _COMMANDS:
-        _run(command)
-    elif command in (*app.help_flags, *app.version_flags):
+    if command is None:
         app()
+    elif command in _COMMANDS:
+        _run(command)
     else:
         # cyclopts would import every command to look for a like one, and fail on a missing extra.
         guess = "".join(f" Did you mean {x}?" for x in get_close_matches(command, _COMMANDS, 1))

@@ -28,6 +28,8 @@ def refusal(url: str, status: int, body: bytes) -> ActlineError:
         if status in (502, 503, 504):
             return Unreachable(f"cannot reach the server behind {url}: HTTP {status}")
         return foreign_reply(url, status, body)
+    if code == "no_token":  # The server's advice is for those who write their own headers.
+        message = f"{url} needs a token: set ACTLINE_ADMIN_TOKEN or ACTLINE_ROBOT_TOKEN"
     return (DeadlineExceeded if status == 504 else ActlineError)(message, code, status)
 
 
