@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from cyclopts import CoercionError
 
+from actline.cli import app
 from tests.support.http import Routes
 from tests.support.policies import mlp, shifted
 from tests.support.server import TOKENS, run_actline
@@ -36,6 +38,12 @@ def test_a_file_counts_as_a_push_only_the_first_time(serve, saved):
     assert server.stop() == 0
     other = run_actline("serve", saved(mlp([5, 1])), "--store", server.store, "--port", 0)
     assert (other.returncode, "--force" in other.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("command", ["activate", "rollback", "canary", "shadow", "label stable"])
+def test_a_version_is_never_rounded(command):
+    with pytest.raises(CoercionError, match=r"1\.5"):
+        app.parse_args(f"{command} 1.5", exit_on_error=False)
 
 
 def test_a_rollout_from_the_command_line(server, saved):

@@ -28,6 +28,12 @@ def test_activating_the_newest_ends_the_hold(routes):
     assert refusal(routes("POST", "/weights/9/activate")) == (404, "version_unknown")
 
 
+def test_a_body_may_be_a_file_saved_on_windows(routes):
+    routes.serving(shifted(1), shifted(2))
+    routes("PUT", "/labels/stable", content=b'\xef\xbb\xbf{"version": 1}\r\n')
+    assert routes.version(version="stable") == 1
+
+
 def test_named_policies_stand_apart(server):
     left, right = Routes(server).serving(shifted(1), shifted(2)), Routes(server).serving(shifted(1))
     assert (left.version(), right.version()) == (2, 1)

@@ -73,7 +73,7 @@ def test_a_resumed_run_delivers_its_best_and_goes_on_pushing(url, tmp_path, monk
 
 def test_another_interface_is_refused_before_training(url, tmp_path):
     train(toy("Copy"), SHORT, tmp_path / "first", push=url)
-    with pytest.raises(ActlineError, match="the served policy has other inputs"):
+    with pytest.raises(ActlineError, match=r"served policy.s: inputs\[0\].shape was \[\d+\] and"):
         train(toy("Constant"), SHORT, tmp_path / "second", push=url)
     assert not list((tmp_path / "second").glob("[!.]*"))
 

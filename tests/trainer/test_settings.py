@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from actline.cli import app
 from actline.errors import ActlineError
 from actline_trainer.config import Config
 from actline_trainer.presets import TASKS, read_settings, resolve
@@ -52,6 +53,11 @@ def test_an_observation_space_that_does_not_fit_is_refused(space):
     [
         ({"gama": 0.9}, "gama"),
         ({"gamma": 1.5}, "gamma"),
+        ({"gamma": True}, "gamma: expected a number"),
+        ({"hidden": [8, True]}, "hidden.1: expected a number"),
+        ({"steps": "1.5"}, "steps: .* fractional"),
+        ({"tau": 2}, "tau"),
+        ({"seed": 2**32}, "seed"),
         ({"actor_lr": float("nan")}, "actor_lr"),
         ({"hidden": []}, "hidden"),
         ({"algo": "dqn", "exploration": "ou"}, "epsilon or softmax"),
@@ -68,6 +74,11 @@ def test_a_choice_beats_the_task_which_beats_the_algorithm():
     config = resolve({"algo": "ddpg", "gamma": 0.5}, "Pendulum")
     assert (config.gamma, config.tau, config.critics) == (0.5, TASKS["Pendulum"]["tau"], 1)
     assert resolve({"tuned": False}, "Pendulum") == Config(tuned=False)
+
+
+def test_a_flag_may_have_an_exponent():
+    flags = app.parse_args(["train", "Any-v0", "--steps", "1e6", "--hidden", "1E2", "8"])[1]
+    assert flags.arguments["settings"] == Config(steps=1_000_000, hidden=(100, 8))
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

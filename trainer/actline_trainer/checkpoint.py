@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays
 
 FORMAT = 1
 

@@ -3,16 +3,25 @@
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from actline.errors import ActlineError, explain
 
-Count = Annotated[int, Field(ge=0)]
-Size = Annotated[int, Field(gt=0)]
-Amount = Annotated[float, Field(ge=0)]
-Rate = Annotated[float, Field(gt=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
+
+def _as_number(value: Any) -> Any:
+    """By itself pydantic takes `true` for 1, and refuses the flag `--steps 1e6`."""
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return float(value) if isinstance(value, str) else value
+
+
+Number = BeforeValidator(_as_number)
+Count = Annotated[int, Field(ge=0), Number]
+Size = Annotated[int, Field(gt=0), Number]
+Amount = Annotated[float, Field(ge=0), Number]
+Rate = Annotated[float, Field(gt=0), Number]
+Fraction = Annotated[float, Field(ge=0, le=1), Number]
+Decay = Annotated[float, Field(ge=0, lt=1), Number]
 Several = Parameter(consume_multiple=True, negative="")
 
 
@@ -30,7 +39,7 @@ class Config(BaseModel):
     """Start from the settings tuned for this task, if it is a standard one."""
     steps: Size = 100_000
     """Environment steps to train for, over all environments."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Annotated[Count, Field(lt=2**32)] = 0
     """The same seed gives the same run on one machine."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """cpu, cuda or cuda:N; auto takes CUDA where there is one."""
@@ -78,7 +87,7 @@ class Config(BaseModel):
     """Shift each replayed image by up to this many pixels."""
 
     # Replay
-    buffer_size: Annotated[int, Field(gt=0, lt=2**31)] = 1_000_000
+    buffer_size: Annotated[Size, Field(lt=2**31)] = 1_000_000
     """Observations kept for replay."""
     batch_size: Size = 256
     """Transitions in each update."""
@@ -124,7 +133,7 @@ class Config(BaseModel):
     """adam adds the weight decay to the gradient (L2); adamw applies it to the weights."""
     max_grad_norm: Amount = 0
     """Clip each gradient to this norm; 0: no clipping."""
-    tau: Annotated[float, Field(gt=0, le=1)] = 0.005
+    tau: Annotated[Rate, Field(le=1)] = 0.005
     """How far the targets move towards their networks each time; 1 copies them."""
     critics: Size = 2
     """td3: critics whose minimum makes the target."""

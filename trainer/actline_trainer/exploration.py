@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from actline.arrays import Array
 from actline.experience.exploration import next_noise
-from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.spaces import Actions, DiscreteActions
 

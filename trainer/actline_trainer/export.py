@@ -10,8 +10,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from actline.arrays import Array
 from actline.policy.compile import compile_policy
-from actline.policy.interface import SPEC_KEY, Array
+from actline.policy.interface import SPEC_KEY
 from actline.policy.upload import Upload
 from actline_trainer.learner import Learner
 from actline_trainer.networks import Normaliser

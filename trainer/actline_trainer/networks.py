@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from actline.arrays import Array
 from actline.errors import ActlineError
-from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.devices import uses_bfloat16
 from actline_trainer.recording import recorded

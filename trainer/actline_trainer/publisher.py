@@ -86,15 +86,13 @@ class Publisher:
                 return None
             raise
         served = Policy(self.client.download(version))
-        for part in Interface.model_fields:
-            if (theirs := getattr(served.interface, part)) != (ours := getattr(interface, part)):
-                raise ActlineError(
-                    f"the served policy has other {part}: {theirs}, where this run has {ours}. "
-                    "Push to another name (URL/policies/NAME), or replace it with "
-                    "`actline push --force`",
-                    "interface",
-                    409,
-                )
+        if change := served.interface.change_to(interface):
+            raise ActlineError(
+                f"this run's interface differs from the served policy's: {change}. Push to another "
+                "name (URL/policies/NAME), or replace the policy with `actline push --force`",
+                "interface",
+                409,
+            )
         self._note(None)
         return served
 

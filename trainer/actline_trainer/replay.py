@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from actline.arrays import Array
 from actline.errors import ActlineError
-from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.priorities import Priorities
 from actline_trainer.spaces import Observations

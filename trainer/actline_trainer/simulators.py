@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from actline.arrays import Array
 from actline.errors import ActlineError
-from actline.policy.interface import Array
 from actline_trainer.config import Config
 from actline_trainer.environments import Env, Resumable, make_env, stack_frames
 from actline_trainer.exploration import Explorer

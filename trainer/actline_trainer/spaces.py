@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Array, Arrays
 
 UNBOUNDED = 1e30
 """Environments write "no bound" as infinity or as the largest float32."""

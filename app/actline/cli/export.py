@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from actline.arrays import Array, Arrays
 from actline.cli.remote import Remote
 from actline.client.admin import Admin
 from actline.errors import ActlineError
 from actline.experience.reading import fits, read_page
-from actline.policy.interface import Array, Arrays, Interface
+from actline.policy.interface import Interface
 from actline.wire.experience import Chunk
 
 FORMAT = 1

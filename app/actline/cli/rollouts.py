@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from actline.cli.remote import Remote, table
 from actline.client.admin import Json
@@ -16,6 +16,16 @@ Force = Annotated[bool, Parameter(help="Accept an interface that differs from th
 Stop = Annotated[bool, Parameter(help="End it.", negative=())]
 
 _LOCAL = Remote()
+
+
+def _version_number(_: type, tokens: list[Token]) -> int:
+    """cyclopts would round 1.5, and so activate a version that nobody named."""
+    if not (text := tokens[0].value).isdecimal():
+        raise ValueError(f"A version is a whole number, not {text!r}.")
+    return int(text)
+
+
+Version = Annotated[int, Parameter(converter=_version_number)]
 
 
 def push(
@@ -45,12 +55,14 @@ def versions(*, remote: Remote = _LOCAL) -> None:
     remote.call("GET", "/weights", _versions)
 
 
-def activate(version: int, *, force: Force = False, remote: Remote = _LOCAL) -> None:
+def activate(version: Version, *, force: Force = False, remote: Remote = _LOCAL) -> None:
     """Make a stored version the active one: promote a canary, or roll forward or back."""
     remote.call("POST", f"/weights/{version}/activate", _state, params={"force": force})
 
 
-def rollback(version: int | None = None, *, force: Force = False, remote: Remote = _LOCAL) -> None:
+def rollback(
+    version: Version | None = None, *, force: Force = False, remote: Remote = _LOCAL
+) -> None:
     """Go back, and hold there: later pushes are stored but not served until `actline release`.
 
     Args:
@@ -68,7 +80,11 @@ def release(*, force: Force = False, remote: Remote = _LOCAL) -> None:
 
 
 def canary(
-    version: int | None = None, *, share: float = 0.1, stop: Stop = False, remote: Remote = _LOCAL
+    version: Version | None = None,
+    *,
+    share: float = 0.1,
+    stop: Stop = False,
+    remote: Remote = _LOCAL,
 ) -> None:
     """Give a share of robots a candidate. `actline activate` promotes it.
 
@@ -108,7 +124,11 @@ def canary_rule(
 
 
 def shadow(
-    version: int | None = None, *, share: float = 0.1, stop: Stop = False, remote: Remote = _LOCAL
+    version: Version | None = None,
+    *,
+    share: float = 0.1,
+    stop: Stop = False,
+    remote: Remote = _LOCAL,
 ) -> None:
     """Run a candidate on live observations without serving it; with no version, report on it.
 
@@ -123,7 +143,7 @@ def shadow(
 
 
 def label(
-    label: str, version: int | None = None, *, remove: bool = False, remote: Remote = _LOCAL
+    label: str, version: Version | None = None, *, remove: bool = False, remote: Remote = _LOCAL
 ) -> None:
     """Name a version. Requests can pin the name, and the version is never pruned."""
     _set_or_remove(remote, f"/labels/{quote(label, safe='')}", remove, {"version": version})

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Array, Arrays
 
 Observation = ArrayLike | Mapping[str, ArrayLike]
 Actions = Any

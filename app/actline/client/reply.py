@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import httptools
 
-from actline.policy.interface import Array
+from actline.arrays import Array
 from actline.wire.stencil import Stencil
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from actline.policy.interface import Array
+from actline.arrays import Array
 
 
 class Inert:

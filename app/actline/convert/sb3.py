@@ -13,11 +13,11 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from actline.arrays import Array, Arrays
 from actline.convert.pickles import as_array, read_pickle
 from actline.errors import ActlineError
 from actline.policy.compile import compile_network
 from actline.policy.graph import Builder
-from actline.policy.interface import Array, Arrays
 from actline.policy.layers import OPSET, activate, as_network
 from actline.policy.network import Network, Port
 from actline.policy.spec import Activation, Spec, validate

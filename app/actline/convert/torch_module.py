@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from actline.arrays import Array
 from actline.client.blocking import Client
 from actline.errors import ActlineError
 from actline.extras import needing
 from actline.policy.compile import compile_policy
-from actline.policy.interface import Array
 from actline.policy.spec import bad_spec
 from actline.policy.upload import Upload
 

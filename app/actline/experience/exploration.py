@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from actline.arrays import Array
 from actline.client.episode import Actions
 from actline.errors import ActlineError
-from actline.policy.interface import Action, Array, Interface
+from actline.policy.interface import Action, Interface
 
 
 def next_noise(previous: Array, sigma: float, theta: float, random: np.random.Generator) -> Array:

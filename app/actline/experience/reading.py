@@ -2,10 +2,11 @@
 
 import msgspec
 
+from actline.arrays import Arrays
 from actline.client.admin import Admin
 from actline.client.errors import foreign_reply
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays, Interface, Tensor
+from actline.policy.interface import Interface, Tensor
 from actline.wire import msgpack
 from actline.wire.experience import Chunk
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self, SupportsFloat
 
 import numpy as np
 
+from actline.arrays import Array, Arrays
 from actline.client.address import Address
 from actline.client.admin import Admin
 from actline.client.episode import Observation, as_arrays
 from actline.errors import ActlineError
 from actline.experience.outbox import Outbox, Parcel
-from actline.policy.interface import Array, Arrays
 from actline.wire import msgpack
 
 CHUNK_ROWS = 256

@@ -7,12 +7,12 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from actline.arrays import Array
 from actline.client.blocking import Client
 from actline.client.episode import Actions, Observation
 from actline.errors import ActlineError
 from actline.experience.exploration import Explorer
 from actline.experience.recorder import Recorder, snapshot
-from actline.policy.interface import Array
 from actline.wire import msgpack
 
 # An episode's return counts only for a version that acted throughout, so an episode stays with

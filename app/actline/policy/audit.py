@@ -5,20 +5,12 @@ import math
 import numpy as np
 from onnx import ModelProto, helper
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
 from actline.policy.assemble import ROW_BY_ROW
 from actline.policy.checks import run_alone, same_bits, sample_feeds
 from actline.policy.graph import onnx_type
-from actline.policy.interface import (
-    MANIFEST_KEY,
-    MASK,
-    NO_ACTION,
-    Action,
-    Array,
-    Arrays,
-    Manifest,
-    Tensor,
-)
+from actline.policy.interface import MANIFEST_KEY, MASK, NO_ACTION, Action, Manifest, Tensor
 from actline.policy.loading import check_weights
 from actline.policy.runtime import Policy, read_manifest
 from actline.policy.sampling import refuse_randomness

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Action, Array, Arrays, Input, Interface, Tensor
+from actline.policy.interface import Action, Input, Interface, Tensor
 from actline.policy.runtime import Policy
 from actline.policy.spec import Probe, Spec
 

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from actline.policy.interface import Array
+from actline.arrays import Array
 
 # Operators that read their input's shape but none of its values.
 SHAPE_READERS = {"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"}

@@ -7,8 +7,9 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
+from actline.arrays import Array
 from actline.policy.graph import Builder
-from actline.policy.interface import NO_ACTION, Action, Array, DType
+from actline.policy.interface import NO_ACTION, Action, DType
 from actline.policy.network import Port
 from actline.policy.spec import Head, Spec, bad_spec
 

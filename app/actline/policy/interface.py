@@ -2,11 +2,9 @@
 
 from typing import Any, Literal
 
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
-Array = NDArray[Any]
-Arrays = dict[str, Array]
 Range = tuple[tuple[float, ...], tuple[float, ...]]
 DType = Literal["float32", "float64", "uint8", "int32", "int64", "bool"]
 
@@ -63,6 +61,10 @@ class Interface(Frozen):
     state: tuple[State, ...] = ()
     maskable: bool = False
 
+    def change_to(self, other: "Interface") -> str | None:
+        """The first difference, in words."""
+        return None if self == other else _first_difference(self.model_dump(), other.model_dump())
+
 
 class Manifest(Frozen):
     """The interface, and what intake learned about the graph behind it."""
@@ -79,3 +81,14 @@ class Manifest(Frozen):
     """For each input that has one, the lowest and highest values seen in training, flattened."""
     aliases: dict[str, str] = {}
     """The pushed file's names for tensors that the interface calls something else."""
+
+
+def _first_difference(old: Any, new: Any, path: str = "") -> str:
+    if isinstance(old, dict):
+        key = next(key for key in old if old[key] != new[key])
+        return _first_difference(old[key], new[key], f"{path}.{key}".lstrip("."))
+    if isinstance(old, tuple) and old and isinstance(old[0], dict) and len(old) == len(new):
+        index = next(i for i in range(len(old)) if old[i] != new[i])
+        return _first_difference(old[index], new[index], f"{path}[{index}]")
+    before, after = (to_json(value).decode() for value in (old, new))
+    return f"{path} was {before:.200} and is now {after:.200}"

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import ModelProto, helper
 
+from actline.arrays import Array
 from actline.policy.graph import Builder
-from actline.policy.interface import Array
 from actline.policy.network import Network, Port
 from actline.policy.spec import Activation, Layer, LayerSpec, bad_spec
 

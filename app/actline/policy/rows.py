@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import MASK, Array, Arrays, Interface, Tensor
+from actline.policy.interface import MASK, Interface, Tensor
 from actline.policy.tensors import Rows, TensorReader
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError, explain
-from actline.policy.interface import MANIFEST_KEY, NO_ACTION, Array, Arrays, Manifest
+from actline.policy.interface import MANIFEST_KEY, NO_ACTION, Manifest
 
 # onnxruntime reports to its makers unless it finds this as it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

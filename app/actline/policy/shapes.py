@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
 from actline.policy.checks import random_rows
 from actline.policy.graph import constants
-from actline.policy.interface import Array, Arrays
 from actline.policy.loading import bad_model
 from actline.policy.network import Port
 from actline.policy.runtime import open_session

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from actline.arrays import Array
 from actline.errors import ActlineError
-from actline.policy.interface import Array, Tensor
+from actline.policy.interface import Tensor
 
 
 class RawRows(msgspec.Struct, gc=False):

@@ -10,8 +10,8 @@ from time import monotonic, thread_time
 import msgspec
 import numpy as np
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays
 from actline.policy.rows import RowReader
 from actline.policy.runtime import Policy
 from actline.server import metrics

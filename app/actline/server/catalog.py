@@ -6,8 +6,8 @@ import threading
 from functools import partial
 from typing import Any
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays
 from actline.policy.runtime import Policy
 from actline.server.batcher import Batcher, Resources
 from actline.server.drift import drift

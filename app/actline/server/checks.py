@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays, Interface
+from actline.policy.interface import Interface
 from actline.policy.runtime import Policy
 from actline.policy.upload import Artifact, Upload
 from actline.wire import msgpack

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from actline.policy.interface import Arrays, Manifest
+from actline.arrays import Arrays
+from actline.policy.interface import Manifest
 
 # Training never sees the very extremes, and one odd row is not a drift.
 _MARGIN = 0.1

@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays
 from actline.server.catalog import Catalog
 from actline.server.logs import log
 from actline.server.machine import is_running

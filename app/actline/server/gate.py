@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from actline.arrays import Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Arrays
 from actline.server.batcher import Batcher
 from actline.server.traffic import difference, fresh_rows, usable_rows
 

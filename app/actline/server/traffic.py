@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from actline.policy.interface import MASK, Action, Array, Arrays, Interface
+from actline.arrays import Array, Arrays
+from actline.policy.interface import MASK, Action, Interface
 from actline.policy.rows import RowReader
 from actline.policy.runtime import Policy
 from actline.policy.tensors import Rows

@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from actline.policy.interface import Array
+from actline.arrays import Array
 from actline.store.rollout import CanaryRule
 
 _PERMUTATIONS = 4999

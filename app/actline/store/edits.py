@@ -2,7 +2,6 @@
 
 import time
 from hashlib import sha256
-from typing import Any
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, select
@@ -74,11 +73,10 @@ class Edit:
     def check_interface(self, interface: Interface, force: bool) -> None:
         if force or self.rollout.active is None:
             return
-        served, offered = self.interface(self.rollout.active).model_dump(), interface.model_dump()
-        if served != offered:
+        if change := self.interface(self.rollout.active).change_to(interface):
             raise ActlineError(
                 f"The interface differs from that of the active version {self.rollout.active}: "
-                f"{_first_difference(served, offered)}. Robots may not be ready for it; "
+                f"{change}. Robots may not be ready for it; "
                 "push or activate with force=true (--force) if they are",
                 "interface_changed",
                 409,
@@ -150,14 +148,3 @@ def read_weights(connection: Connection, policy: str, version: int) -> tuple[byt
             503,
         )
     return row.onnx, row.sha256
-
-
-def _first_difference(old: Any, new: Any, path: str = "") -> str:
-    if isinstance(old, dict):
-        key = next(key for key in old if old[key] != new[key])
-        return _first_difference(old[key], new[key], f"{path}.{key}".lstrip("."))
-    if isinstance(old, tuple) and old and isinstance(old[0], dict) and len(old) == len(new):
-        index = next(i for i in range(len(old)) if old[i] != new[i])
-        return _first_difference(old[index], new[index], f"{path}[{index}]")
-    before, after = (msgspec.json.encode(value).decode() for value in (old, new))
-    return f"{path} was {before:.200} and is now {after:.200}"

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from actline.arrays import Array, Arrays
 from actline.errors import ActlineError
-from actline.policy.interface import Action, Array, Arrays, Interface, Tensor
+from actline.policy.interface import Action, Interface, Tensor
 from actline.policy.rows import RowReader
 from actline.policy.tensors import TensorReader
 from actline.wire import msgpack

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from actline.policy.interface import Array, Arrays
+from actline.arrays import Array, Arrays
 
 Version = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]

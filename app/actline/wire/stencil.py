@@ -6,7 +6,7 @@ reading them out, takes a fraction of the time that encoding or decoding the who
 
 import numpy as np
 
-from actline.policy.interface import Array
+from actline.arrays import Array
 from actline.wire.msgpack import pack
 
 _LONGEST_MESSAGE = 2**16

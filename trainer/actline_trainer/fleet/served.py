@@ -8,10 +8,11 @@ import torch
 from gymnasium import Space, spaces
 from onnx import numpy_helper
 
+from actline.arrays import Array
 from actline.errors import ActlineError
 from actline.experience.exploration import bounds
 from actline.policy.graph import constants
-from actline.policy.interface import Array, Interface
+from actline.policy.interface import Interface
 from actline.policy.runtime import Policy
 from actline_trainer.learner import Learner
 from actline_trainer.networks import Normaliser

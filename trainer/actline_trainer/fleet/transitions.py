@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actline.policy.interface import Array, Arrays, Interface
+from actline.arrays import Array, Arrays
+from actline.policy.interface import Interface
 from actline.wire.experience import Chunk
 from actline_trainer.learner import Learner
 from actline_trainer.spaces import Actions, DiscreteActions

@@ -1,5 +1,6 @@
 """What every route needs: the service, the policy's name, the caller's role and a bounded body."""
 
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, TypeVar
@@ -88,8 +89,9 @@ async def held_body(request: Request, limit: int, budget: Budget) -> AsyncIterat
 
 async def read_model(request: Request, model: type[Model]) -> Model:
     """FastAPI's own parsing would read a body of any size before the token is checked."""
+    body = await _read_body(request, SMALL_BODY)
     try:
-        return model.model_validate_json(await _read_body(request, SMALL_BODY))
+        return model.model_validate_json(body.removeprefix(BOM_UTF8))
     except ValidationError as error:
         raise ActlineError(explain(error), "bad_request") from None
 
