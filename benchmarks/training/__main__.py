@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, median
 
@@ -22,9 +23,10 @@ CONTENDERS = ("actline", "sbx", "stable_baselines3")
 
 # name: (environment, the first and last step timed, contenders). SBX has no TD3 for images.
 RATES = {
-    "td3": ("HalfCheetah-v5", 200, 1700, CONTENDERS),
-    "dqn": ("CartPole-v1", 300, 5300, CONTENDERS),
-    "pixels": (REACH, 110, 260, ("actline", "stable_baselines3")),
+    "td3": ("HalfCheetah-v5", 200, 1200, CONTENDERS),
+    "ddpg": ("HalfCheetah-v5", 200, 1000, CONTENDERS),
+    "dqn": ("CartPole-v1", 300, 3300, CONTENDERS),
+    "pixels": (REACH, 110, 200, ("actline", "stable_baselines3")),
 }
 # name: (environment, algorithm, steps)
 TASKS = {
@@ -66,16 +68,26 @@ def contend(name: str, job: dict, cores: int) -> dict:
 
 
 @app.command
-def rate(*kinds: str, cores: tuple[int, ...] = (1, 2), rounds: int = 3) -> None:
-    """Steps a second at equal work, in alternating rounds. KINDS: td3, dqn, pixels."""
+def rate(
+    *kinds: str,
+    only: tuple[str, ...] = CONTENDERS,
+    cores: tuple[int, ...] = (1, 2),
+    rounds: int = 3,
+    device: str = "cpu",
+) -> None:
+    """Steps a second at equal work, in alternating rounds. KINDS: td3, ddpg, dqn, pixels."""
     for kind in kinds or RATES:
-        env_id, first, last, names = RATES[kind]
+        env_id, first, last, able = RATES[kind]
+        names = [name for name in able if name in only]
         for count in cores:
-            rates = {name: [] for name in names}
+            rates = defaultdict(list)
             for seed in range(rounds):
                 job = {"env": env_id, "equal": kind, "first": first, "last": last, "seed": seed}
                 for name in names:
-                    rates[name].append(contend(name, job, count)["rate"])
+                    result = contend(name, job | {"device": device}, count)
+                    rates[name].append(result["rate"])
+                    if "products_rate" in result:
+                        rates["products alone"].append(result["products_rate"])
             for name, figures in rates.items():
                 ratio = median(rates["actline"]) / median(figures)
                 spread = f"{min(figures):.1f} to {max(figures):.1f}"
