@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, median
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from benchmarks.training.clocks import GOALS
 from tests.support.server import Server, run_actline
@@ -41,7 +41,7 @@ TASKS = {
     "reach": (REACH, "td3", 8000),
 }
 
-app = App(help=__doc__)
+app = App(help=__doc__, default_parameter=Parameter(consume_multiple=True))
 
 
 def peers_python() -> Path:
