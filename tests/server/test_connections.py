@@ -207,7 +207,8 @@ def test_a_client_that_never_reads_is_dropped_and_costs_little(strict, lane):
 
 
 def test_a_flood_of_pipelined_requests_is_cut_short(strict, wire):
-    wire.send(HEALTH * 1400)
+    # Within one TCP segment, or the server could answer a part before it reads the rest.
+    wire.send(b"GET /healthz HTTP/1.1\r\n\r\n" * 1100)
     replies = 1
     while wire.reply()[1]["connection"] != "close":
         replies += 1
