@@ -21,7 +21,7 @@ def robots(report: Report) -> None:
         running = [stack.enter_context(starter) for starter in starters]
         contenders = {
             f"{server.name}, {count:,} robots": partial(drive, server, model, count)
-            for count in (250, 1000)
+            for count in (250, 500, 750, 1000)
             for server in running
         }
         report.race(f"Robots at {HERTZ} Hz, JSON", contenders)
