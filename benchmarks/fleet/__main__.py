@@ -17,7 +17,7 @@ from cyclopts import App
 from actline_trainer.evaluation import evaluate_policy
 from tests.fleet.support import ROOT, Fleet, column, crash_each_in_turn, judge_canary, stored
 from tests.support.http import Routes
-from tests.support.server import ACTLINE, Server, clean_env
+from tests.support.server import ACTLINE, Server, clean_env, eventually
 
 PENDULUM = "Pendulum-v1"
 # name: (environment, transitions, the return to reach)
@@ -110,13 +110,19 @@ def improve(seed: int = 0) -> None:
     """A second learner takes over a barely trained Pendulum policy, and pushes only canaries."""
     env, _, goal = TASKS["pendulum"]
     with new_fleet(env) as fleet:
-        start_collectors(fleet, seed)
+        start_collectors(fleet, seed, "--steps", 1000)
         fleet.learn("--env", env, "--steps", 2000, "--seed", seed)
-        fleet.result("learner")
+        for name in "learner", "collector-1", "collector-2":
+            fleet.result(name)
         before = score(fleet, "active")
         (fleet.folder / "run").rename(fleet.folder / "first run")
         fleet.routes("PUT", "/canary/rule", json={})
         fleet.learn("--env", env, "--steps", 20_000, "--seed", seed, "--canary-share", 0.5)
+        # With no learner to pace them, collectors would leave it a backlog and try no canary.
+        eventually(
+            lambda: fleet.routes("GET", "/experience/progress").json()["learned"] is not None
+        )
+        start_collectors(fleet, seed + 100)
         fleet.result("learner")
         changes = fleet.routes("GET", "/audit").json()["changes"][::-1]
         verdicts = [each["action"] for each in changes if each["who"] == "canary rule"]
