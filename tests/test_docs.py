@@ -18,7 +18,7 @@ from tests.support.programs import free_port, program
 from tests.support.reader import Reader
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = {page.stem: page.read_text() for page in PAGES if page.stem != "benchmarks"}
 FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.M | re.S)
 

@@ -52,25 +52,27 @@ def peers_python() -> Path:
     return PEERS / "bin/python"
 
 
-def contend(name: str, job: dict, cores: int) -> dict:
-    """Run one contender on the last `cores` cores, and return the last thing that it reports."""
+def contend(name: str, job: dict, cores: int, device: str = "cpu") -> dict:
+    """Run one contender on the last `cores` cores, and return the latest of each figure."""
     python = sys.executable if name == "actline" else peers_python()
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(cores))
     env = os.environ | threads | {"PYTHONPATH": str(ROOT / "trainer")}
     for slows_numpy in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
         env.pop(slows_numpy, None)
     pinned = ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))
-    command = ["taskset", "-c", pinned, python, HERE / "contender.py", name, json.dumps(job)]
+    argument = json.dumps(job | {"device": device})
+    command = ["taskset", "-c", pinned, python, HERE / "contender.py", name, argument]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
-    return json.loads(result.stdout.splitlines()[-1])
+    reports = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    return {figure: value for each in reports for figure, value in each.items()}
 
 
 @app.command
 def rate(
     *kinds: str,
-    only: tuple[str, ...] = CONTENDERS,
+    peers: tuple[str, ...] = CONTENDERS[1:],
     cores: tuple[int, ...] = (1, 2),
     rounds: int = 3,
     device: str = "cpu",
@@ -78,13 +80,13 @@ def rate(
     """Steps a second at equal work, in alternating rounds. KINDS: td3, ddpg, dqn, pixels."""
     for kind in kinds or RATES:
         env_id, first, last, able = RATES[kind]
-        names = [name for name in able if name in only]
+        names = [name for name in able if name in ("actline", *peers)]
         for count in cores:
             rates = defaultdict(list)
             for seed in range(rounds):
                 job = {"env": env_id, "equal": kind, "first": first, "last": last, "seed": seed}
                 for name in names:
-                    result = contend(name, job | {"device": device}, count)
+                    result = contend(name, job, count, device)
                     rates[name].append(result["rate"])
                     if "products_rate" in result:
                         rates["products alone"].append(result["products_rate"])

@@ -54,12 +54,11 @@ class StepRate:
 
     def __init__(self, first: int, last: int) -> None:
         self.first, self.last = first, last
-        self.started = self.rate = 0.0
+        self.started = 0.0
 
     def __call__(self, step: int, act: Act) -> bool:
         if step == self.first:
             self.started = time.perf_counter()
         if step == self.last:
-            self.rate = (self.last - self.first) / (time.perf_counter() - self.started)
-            report(rate=self.rate)
+            report(rate=(self.last - self.first) / (time.perf_counter() - self.started))
         return step < self.last

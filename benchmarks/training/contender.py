@@ -48,7 +48,7 @@ def run_actline(job, clock):
         source.collect()
         learner.learn()
     if kind and job["device"] == "cpu":
-        report(rate=clock.rate, products_rate=1 / seconds_in_products(source))
+        report(products_rate=1 / seconds_in_products(source))
 
 
 def seconds_in_products(source, steps=20):
@@ -109,7 +109,7 @@ def run_peer(name, job, clock):
 
 
 def main():
-    name, job = sys.argv[1], {"device": "cpu"} | json.loads(sys.argv[2])
+    name, job = sys.argv[1], json.loads(sys.argv[2])
     if "equal" in job:
         clock = StepRate(job["first"], job["last"])
     else:
